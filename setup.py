@@ -1,0 +1,207 @@
+"""Builds pydet's two native libraries. docs/install.md describes the switches.
+
+`_C` holds the schemas and the CPU kernels. `_C_cuda` holds the CUDA kernels under a second compilation of
+the same bindings, and stands apart because it cannot be loaded on a CPU-only torch.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from setuptools import Extension, setup
+from torch.utils import cpp_extension
+
+COMMON_FLAGS = ["-std=c++17", "-O3", "-DTORCH_TARGET_VERSION=0x020a000000000000"]  # the ABI of torch 2.10
+# A fused multiply-add rounds differently, which would make threshold decisions depend on the machine.
+HOST_FLAGS = ["-g0", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
+DEVICE_FLAGS = ["--fmad=false", "--expt-relaxed-constexpr"]
+
+# For builds that see no GPU. A binary also runs on later minor versions, and the PTX on any later GPU.
+DEFAULT_ARCHITECTURES = ["7.0", "7.5", "8.0", "9.0+PTX", "10.0", "12.0"]
+
+# Left beside the libraries when there is no CUDA library; pydet/ops/_library.py quotes it.
+OMISSION_NOTE = "_cuda_omitted.txt"
+
+
+class NoCuda(Exception):
+    """The CUDA library is not to be built; the message says why."""
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    home: Path
+    version: str
+    library_dirs: list[str]
+    default_architectures: list[str]
+
+
+def switch(name: str) -> bool | None:
+    """An environment variable that is 1, 0 or unset."""
+    value = os.environ.get(name, "")
+    if value not in ("", "0", "1"):
+        raise SystemExit(f"{name} must be 1, 0 or unset, but is {value!r}")
+    return value == "1" if value else None
+
+
+def find_nvcc() -> str:
+    if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        nvcc = shutil.which("nvcc", path=Path(home, "bin"))
+        places = f"in {Path(home, 'bin')}, where CUDA_HOME or CUDA_PATH points"
+    else:
+        nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+        places = "on PATH or in /usr/local/cuda"
+    if nvcc is None:
+        raise NoCuda(f"no CUDA toolkit was found (there is no nvcc {places})")
+    return nvcc
+
+
+def inspect_toolkit(nvcc: str) -> Toolkit:
+    """Asks nvcc about itself: its path says nothing when it is a wrapper script."""
+
+    def ask(*arguments: str) -> str:
+        answer = subprocess.run([nvcc, *arguments], capture_output=True, text=True, errors="replace")
+        if answer.returncode != 0:
+            complaint = [line for line in answer.stderr.splitlines() if not line.startswith("#")]
+            raise NoCuda(f"{nvcc} does not work: {' '.join(complaint)}")
+        return answer.stdout + answer.stderr
+
+    # Preprocessing an empty file also shows whether nvcc accepts the host compiler.
+    host_compiler = ["-ccbin", os.environ["CC"]] if "CC" in os.environ else []
+    trace = ask("--verbose", *host_compiler, "-E", "-x", "cu", os.devnull, "-o", os.devnull)
+    settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", trace, re.MULTILINE))
+    targets = ask("--list-gpu-arch").split()
+    return Toolkit(
+        home=Path(settings["_HERE_"]).parent,
+        version=re.findall(r"release (\d+\.\d+)", ask("--version"))[0],
+        library_dirs=[flag[2:] for flag in shlex.split(settings["LIBRARIES"]) if flag.startswith("-L")],
+        default_architectures=[
+            name
+            for name in DEFAULT_ARCHITECTURES
+            if "compute_" + name.removesuffix("+PTX").replace(".", "") in targets
+        ],
+    )
+
+
+def matching_toolkit() -> Toolkit:
+    if torch.version.cuda is None:
+        raise NoCuda(f"the build ran against torch {torch.__version__}, which has no CUDA")
+    toolkit = inspect_toolkit(find_nvcc())
+    if toolkit.version.split(".")[0] != torch.version.cuda.split(".")[0]:
+        raise NoCuda(
+            f"the toolkit in {toolkit.home} is CUDA {toolkit.version}, but the build ran against "
+            f"torch {torch.__version__}, which is for CUDA {torch.version.cuda}"
+        )
+    return toolkit
+
+
+def choose_toolkit() -> Toolkit:
+    """The toolkit to build with. Raises NoCuda for a CPU-only build, and exits if PYDET_CUDA forbids one."""
+    wanted = switch("PYDET_CUDA")
+    if wanted is False:
+        raise NoCuda("PYDET_CUDA=0 was set")
+    try:
+        return matching_toolkit()
+    except NoCuda as reason:
+        if wanted:
+            raise SystemExit(
+                f"PYDET_CUDA=1 asks for the CUDA kernels, but {reason}. They need a torch with CUDA and a "
+                "toolkit of the same major version. pip builds against the newest torch unless it is given "
+                "--no-build-isolation; see docs/install.md."
+            ) from None
+        raise
+
+
+def sources(*patterns: str) -> list[str]:
+    return sorted(path.as_posix() for pattern in patterns for path in Path("csrc").glob(pattern))
+
+
+def cxx_flags() -> list[str]:
+    warnings = ["-Wall", "-Wextra"] + (["-Werror"] if switch("PYDET_WERROR") else [])
+    torch_headers = [f"-isystem{path}" for path in cpp_extension.include_paths()]  # not ours to warn about
+    return [*COMMON_FLAGS, *HOST_FLAGS, *warnings, *torch_headers]
+
+
+def nvcc_flags() -> list[str]:
+    host = [*HOST_FLAGS, "-Wall", "-Wextra"]
+    warnings = ["--Werror=all-warnings"] if switch("PYDET_WERROR") else []
+    return [*COMMON_FLAGS, *DEVICE_FLAGS, "-Xcompiler=" + ",".join(host), *warnings]
+
+
+def cpu_library() -> Extension:
+    return cpp_extension.CppExtension(
+        "pydet._C",
+        sources("cpu/*.cpp", "bindings/*.cpp"),
+        include_dirs=[str(Path("csrc").resolve())],
+        extra_compile_args={"cxx": cxx_flags()},
+        py_limited_api=True,
+    )
+
+
+def cuda_library(toolkit: Toolkit) -> Extension:
+    # torch takes both from these globals, and guesses wrongly behind a wrapper script or without a GPU.
+    cpp_extension.CUDA_HOME = str(toolkit.home)
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(toolkit.default_architectures)
+
+    # Not CUDAExtension, which links the shared runtime and so ties the wheel to one CUDA version of torch.
+    return cpp_extension.CppExtension(
+        "pydet._C_cuda",
+        sources("cuda/*.cu", "bindings/*.cpp"),
+        include_dirs=[str(Path("csrc").resolve())],
+        library_dirs=list(toolkit.library_dirs),
+        libraries=["torch_cuda", "cudart_static", "dl", "pthread", "rt"],
+        extra_compile_args={"cxx": [*cxx_flags(), "-DPYDET_CUDA", "-DUSE_CUDA"], "nvcc": nvcc_flags()},
+        extra_link_args=["-Wl,--exclude-libs,libcudart_static.a"],
+        py_limited_api=True,
+    )
+
+
+class BuildLibraries(cpp_extension.BuildExtension):
+    why_no_cuda: str | None = None
+
+    def build_extension(self, ext: Extension) -> None:
+        # A folder for each library, as both compile the bindings; a lasting one, so that ninja can reuse
+        # objects even when pip asks for a temporary folder.
+        self.build_temp = str(Path("build", "objects", ext.name))
+        # Python's own flags make signed overflow wrap, which keeps compilers from simplifying index loops.
+        wrapping = ("-fwrapv", "-fno-strict-overflow")
+        self.compiler.compiler_so = [flag for flag in self.compiler.compiler_so if flag not in wrapping]
+        super().build_extension(ext)
+
+    def run(self) -> None:
+        super().run()
+        # Leave either the CUDA library or the reason for its absence, and nothing from an earlier build.
+        package = Path(self.get_ext_fullpath("pydet._C")).parent
+        if self.why_no_cuda is None:
+            (package / OMISSION_NOTE).unlink(missing_ok=True)
+        else:
+            (package / "_C_cuda.abi3.so").unlink(missing_ok=True)
+            (package / OMISSION_NOTE).write_text(self.why_no_cuda, encoding="utf-8")
+            print(f"pydet was built without CUDA kernels: {self.why_no_cuda}", file=sys.stderr)
+
+
+def main() -> None:
+    if sys.platform == "win32":
+        raise SystemExit("pydet's kernels need GCC or Clang on a Unix system; on Windows, use WSL.")
+    libraries = [cpu_library()]
+    try:
+        libraries.append(cuda_library(choose_toolkit()))
+    except NoCuda as reason:
+        BuildLibraries.why_no_cuda = str(reason)
+    setup(
+        ext_modules=libraries,
+        cmdclass={"build_ext": BuildLibraries},
+        options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    )
+
+
+if __name__ == "__main__":
+    main()
