@@ -1,0 +1,1 @@
+"""Runs pydet's CUDA kernels on the CPU, under checkers. See docs/cuda-testing.md."""
