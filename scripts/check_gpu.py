@@ -1,0 +1,168 @@
+#!/usr/bin/env python3
+"""Build pydet in place, then test, sanitize and time its CUDA kernels on this machine's GPU.
+
+Works offline. Needs torch 2.11 or later, torchvision, nvcc, ninja, setuptools, pytest and hypothesis.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider", "--device=cuda"]
+MOST_TEST_PROCESSES = 8  # They take turns on one GPU, so more would not help.
+FAILURE_LINES = 25
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    command: list[str]
+    seconds_allowed: float
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    step: Step
+    verdict: str
+    seconds: float
+    output: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "passed"
+
+
+def build_step() -> Step:
+    command = [sys.executable, "setup.py", "build_ext", "--inplace"]
+    line_numbers = os.environ.get("NVCC_APPEND_FLAGS", "") + " -lineinfo"  # For the sanitizers' reports.
+    return Step("build", command, 110, {"PYDET_CUDA": "1", "NVCC_APPEND_FLAGS": line_numbers})
+
+
+def tests_step() -> Step:
+    processes = min(os.cpu_count() or 1, MOST_TEST_PROCESSES)
+    parallel = [f"--numprocesses={processes}"] if find_spec("xdist") else []
+    return Step("tests", [*PYTEST, *parallel, "--durations=10", "tests/ops", "tests/cuda"], 160)
+
+
+def sanitizer_step(tool: str, *options: str) -> Step:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    program = shutil.which("compute-sanitizer") or str(toolkit / "compute-sanitizer")
+    sanitizer = [program, f"--tool={tool}", "--kernel-name=kernel_substring=pydet", "--error-exitcode=1"]
+    reporting = ["--print-limit=20", "--show-backtrace=device", "--launch-timeout=0"]
+    command = [*sanitizer, *reporting, *options, *PYTEST, "tests/cuda/test_every_kernel.py"]
+    # With torch's allocator, an overrun would stay inside one of its large blocks.
+    return Step(tool, command, 100, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+
+
+def benchmark_step(out: Path) -> Step:
+    command = [sys.executable, "-m", "benchmarks.operators", "--device=cuda", f"--out={out}"]
+    return Step("benchmark", command, 100)
+
+
+def stages(out: Path) -> list[list[Step]]:
+    """The steps of a stage run at once. Even if all use up their time, the whole takes under 8 minutes."""
+    sanitizers = [sanitizer_step("memcheck", "--padding=128"), sanitizer_step("racecheck")]
+    return [[build_step()], [tests_step()], sanitizers, [benchmark_step(out)]]
+
+
+def environment(step: Step) -> dict[str, str]:
+    # An environment's ninja lies beside its Python, even if the environment was never activated.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    return {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "2", **step.variables}
+
+
+def run(step: Step, log: Path, seconds_allowed: float, running: set[int]) -> Result:
+    start = time.monotonic()
+    with log.open("w") as stream:
+        try:
+            process = subprocess.Popen(
+                step.command,
+                cwd=ROOT,
+                env=environment(step),
+                stdin=subprocess.DEVNULL,
+                stdout=stream,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # A group of its own, so that its children can be stopped with it.
+            )
+        except OSError as error:
+            return Result(step, "did not start", 0, [str(error)])
+        running.add(process.pid)
+        try:
+            verdict = "passed" if process.wait(seconds_allowed) == 0 else "failed"
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            verdict = "timed out"
+        running.discard(process.pid)
+    output = log.read_text(errors="replace").strip().splitlines()
+    return Result(step, verdict, time.monotonic() - start, output)
+
+
+def run_together(steps: list[Step], out: Path, limit: float | None) -> list[Result]:
+    running: set[int] = set()
+    with ThreadPoolExecutor() as pool:
+        try:
+            futures = [
+                pool.submit(run, step, out / f"{step.name}.log", limit or step.seconds_allowed, running)
+                for step in steps
+            ]
+            return [future.result() for future in futures]
+        except KeyboardInterrupt:
+            for group in running.copy():
+                os.killpg(group, signal.SIGKILL)
+            raise
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [step.name for stage in stages(ROOT) for step in stage]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", nargs="+", choices=names, default=names, help="default: all")
+    parser.add_argument(
+        "--out", type=Path, default=ROOT / "build/gpu", metavar="DIR", help="default: build/gpu"
+    )
+    parser.add_argument("--limit", type=float, metavar="SECONDS", help="time allowed for each step")
+    options = parser.parse_args()
+    if options.limit is not None and not options.limit > 0:
+        parser.error(f"--limit must be above 0, got {options.limit}")
+    try:
+        options.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"--out: {error}")
+    return options
+
+
+def main() -> int:
+    options = parse_arguments()
+    out = options.out.resolve()
+    results: list[Result] = []
+    for stage in stages(out):
+        steps = [step for step in stage if step.name in options.steps]
+        if steps:
+            print("Running", ", ".join(step.name for step in steps), flush=True)
+        for result in run_together(steps, out, options.limit):
+            results.append(result)
+            if not result.passed:
+                excerpt = [line[:200] for line in result.output[-FAILURE_LINES:]]
+                print(f"--- {result.step.name} {result.verdict}", *excerpt, sep="\n", flush=True)
+
+    print(f"\nLogs and timings are in {out}")
+    for result in results:
+        last_line = result.output[-1][:80] if result.output else ""
+        print(f"{result.step.name:<10} {result.verdict:<13} {result.seconds:4.0f} s  {last_line}")
+    return 0 if all(result.passed for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,74 @@
+"""A few small calls that together launch every CUDA kernel, for compute-sanitizer to watch.
+
+Unlike its neighbours this file runs on any device, so that the emulator can check that it misses no kernel.
+"""
+
+from functools import partial
+
+import pytest
+import torch
+from gpu_calls import LAYOUTS, batch_of_detections, dense_scores, detections, with_gradients
+
+from benchmarks import workloads
+from pydet import ops
+
+
+@pytest.fixture
+def g():
+    return workloads.rng(0)
+
+
+@pytest.fixture
+def check(device):
+    def compare(function, reference, *inputs):
+        results = function(*(tensor.to(device) for tensor in inputs))
+        torch.testing.assert_close(results, reference(*inputs), rtol=1e-4, atol=1e-4, check_device=False)
+
+    return compare
+
+
+def both(name, **options):
+    return [partial(getattr(module, name), **options) for module in (ops, ops.reference)]
+
+
+@pytest.mark.parametrize("name", ["box_iou", "complete_box_iou"])
+@pytest.mark.parametrize(("rows", "columns"), [(33, 260), (5, 1031), (300, 3)])
+def test_iou(check, g, name, rows, columns):
+    inputs = (
+        workloads.objects(rows, g),
+        workloads.objects(columns, g),
+        torch.randn(rows, columns, generator=g),
+    )
+    check(*(with_gradients(iou, 2) for iou in both(name)), *inputs)
+
+
+@pytest.mark.parametrize("count", [70, 1100, 5000])
+def test_nms(check, g, count):
+    boxes, scores, labels = detections(g, count, classes=5)
+    check(*both("nms", iou_threshold=0.5), boxes, scores)
+    check(*both("batched_nms", iou_threshold=0.5), boxes, scores, labels)
+
+
+@pytest.mark.parametrize("count", [70, 2500])
+def test_nms_padded(check, g, count):
+    check(*both("nms_padded", iou_threshold=0.5, max_det=100), *batch_of_detections(g, 2, count)[:2])
+    check(*both("nms_padded", iou_threshold=0.5, score_threshold=0.01), *dense_scores(g, 2, count, 7))
+
+
+@pytest.mark.parametrize("allow", [False, True])
+@pytest.mark.parametrize("objects", [5, 300])
+def test_match_anchors(check, g, objects, allow):
+    matchers = both("match_anchors", high_threshold=0.5, low_threshold=0.3, allow_low_quality_matches=allow)
+    check(*matchers, workloads.objects(2 * objects, g).view(2, -1, 4), workloads.objects(1300, g))
+
+
+@pytest.mark.parametrize("name", ["roi_align", "roi_pool"])
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("channels", "regions"), [(3, 2), (40, 24)])
+@pytest.mark.usefixtures("either_backward")
+def test_roi(check, g, name, layout, channels, regions):
+    features = torch.randn(2, channels, 13, 19, generator=g).contiguous(memory_format=layout)
+    gradient = torch.randn(regions, channels, 7, 7, generator=g).contiguous(memory_format=layout)
+    poolers = both(name, output_size=7, spatial_scale=1 / 64, memory_format=layout)
+    rois = workloads.rois(regions, 2, g, largest=800)
+    check(*(with_gradients(pooler, 1) for pooler in poolers), features, rois, gradient)
