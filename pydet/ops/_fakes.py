@@ -1,0 +1,114 @@
+"""The shape, dtype and strides of each op's results, for torch.compile, torch.export and meta tensors.
+
+The parameters follow the schemas in csrc/bindings. Arguments are checked when the real op runs.
+"""
+
+import torch
+from torch import Tensor
+from torch.library import register_fake
+
+from pydet.ops import _native
+from pydet.ops._arguments import arithmetic_dtype, layout
+
+
+@register_fake(_native.box_iou)
+def _box_iou(boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
+    return boxes1.new_empty((*boxes1.shape[:-1], boxes2.shape[-2]), dtype=arithmetic_dtype(boxes1, boxes2))
+
+
+register_fake(_native.box_iou_inference, _box_iou)
+
+
+@register_fake(_native.box_iou_backward)
+def _box_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
+    return boxes1.new_empty(boxes1.shape, dtype=arithmetic_dtype(boxes1, boxes2))
+
+
+@register_fake(_native.nms)
+def _nms(boxes: Tensor, *_: object) -> Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+@register_fake(_native.nms_padded)
+def _nms_padded(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    iou_threshold: float,
+    score_threshold: float | None,
+    max_det: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    index = boxes.new_empty((boxes.shape[0], max_det), dtype=torch.int64)
+    return index, torch.empty_like(index), index.new_empty(boxes.shape[0])
+
+
+@register_fake(_native.match_anchors)
+def _match_anchors(truth: Tensor, anchors: Tensor, *_: object) -> Tensor:
+    batch = truth.shape[:-2] or anchors.shape[:-2]
+    return anchors.new_empty((*batch, anchors.shape[-2]), dtype=torch.int64)
+
+
+@register_fake(_native.roi_align)
+def _roi_align(
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Tensor:
+    return _maps_like(input, rois.shape[0], pooled_height, pooled_width, channels_last)
+
+
+@register_fake(_native.roi_align_backward)
+def _roi_align_backward(
+    grad: Tensor,
+    rois: Tensor,
+    batch: int,
+    height: int,
+    width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+    deterministic: bool,
+) -> Tensor:
+    return _maps_like(grad, batch, height, width, channels_last)
+
+
+@register_fake(_native.roi_pool)
+def _roi_pool(
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    channels_last: bool,
+    with_argmax: bool,
+) -> tuple[Tensor, Tensor]:
+    pooled = _maps_like(input, rois.shape[0], pooled_height, pooled_width, channels_last)
+    if with_argmax:
+        return pooled, torch.empty_like(pooled, dtype=torch.int32)
+    return pooled, pooled.new_empty(0, dtype=torch.int32)
+
+
+@register_fake(_native.roi_pool_backward)
+def _roi_pool_backward(
+    grad: Tensor,
+    rois: Tensor,
+    argmax: Tensor,
+    batch: int,
+    height: int,
+    width: int,
+    spatial_scale: float,
+    channels_last: bool,
+    deterministic: bool,
+) -> Tensor:
+    return _maps_like(grad, batch, height, width, channels_last)
+
+
+def _maps_like(maps: Tensor, count: int, height: int, width: int, channels_last: bool) -> Tensor:
+    shape = (count, maps.shape[1], height, width)
+    return torch.empty(shape, dtype=maps.dtype, device=maps.device, memory_format=layout(channels_last))

@@ -1,0 +1,87 @@
+"""Boxes as offsets from anchors, the regression targets of the R-CNN family."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pydet.ops._arguments import as_float, check_boxes, check_same_device
+
+
+class BoxCoder:
+    """Turns boxes into deltas (dx, dy, dw, dh) from proposals, and back.
+
+    dx and dy move the proposal's centre, in units of its sides; dw and dh are the logarithms of the factors
+    that scale its sides. Results are float32 or float64, even from half-precision deltas.
+
+    Args:
+        weights: what each of the four deltas is multiplied by.
+        bbox_xform_clip: the most that dw and dh count for when decoding, so that exp cannot overflow.
+    """
+
+    def __init__(
+        self, weights: tuple[float, float, float, float], bbox_xform_clip: float = math.log(1000.0 / 16)
+    ) -> None:
+        if len(weights) != 4:
+            raise ValueError(f"weights must be four numbers, got {weights}")
+        self.weights = weights
+        self.bbox_xform_clip = bbox_xform_clip
+
+    def encode(self, reference_boxes: Sequence[Tensor], proposals: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """`encode_single` for one pair of [L, 4] tensors an image."""
+        lengths = [boxes.shape[0] for boxes in reference_boxes]
+        proposal_lengths = [boxes.shape[0] for boxes in proposals]
+        if lengths != proposal_lengths:
+            raise ValueError(f"reference_boxes has lengths {lengths}, but proposals has {proposal_lengths}")
+        if not lengths:
+            return ()
+        deltas = self.encode_single(torch.cat(list(reference_boxes)), torch.cat(list(proposals)))
+        return deltas.split(lengths)
+
+    def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Tensor:
+        """The deltas [N, 4] that take proposals [N, 4] to reference_boxes [N, 4]. Both need an area."""
+        check_boxes("reference_boxes", reference_boxes)
+        check_boxes("proposals", proposals)
+        check_same_device("reference_boxes", reference_boxes, "proposals", proposals)
+        x, y, width, height = _centres_and_sides(as_float(proposals))
+        true_x, true_y, true_width, true_height = _centres_and_sides(as_float(reference_boxes))
+        weight_x, weight_y, weight_width, weight_height = self.weights
+        dx = weight_x * (true_x - x) / width
+        dy = weight_y * (true_y - y) / height
+        dw = weight_width * (true_width / width).log()
+        dh = weight_height * (true_height / height).log()
+        return torch.stack([dx, dy, dw, dh], -1)
+
+    def decode(self, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Tensor:
+        """Boxes [N, C, 4] from deltas [N, 4 C] and one [L, 4] tensor an image, N boxes in all."""
+        proposals = torch.cat(list(boxes))
+        count = proposals.shape[0]
+        if rel_codes.dim() != 2 and count > 0 and rel_codes.numel() % count == 0:
+            rel_codes = rel_codes.reshape(count, -1)
+        decoded = self.decode_single(rel_codes, proposals)
+        return decoded.unflatten(1, (decoded.shape[1] // 4, 4))
+
+    def decode_single(self, rel_codes: Tensor, boxes: Tensor) -> Tensor:
+        """Boxes [N, 4 C] from boxes [N, 4] and their deltas [N, 4 C], one set of four for each class."""
+        check_boxes("boxes", boxes, min_dims=2)
+        check_same_device("rel_codes", rel_codes, "boxes", boxes)
+        if rel_codes.dim() != 2 or rel_codes.shape[0] != boxes.shape[0] or rel_codes.shape[1] % 4 != 0:
+            raise ValueError(
+                f"rel_codes must have shape [{boxes.shape[0]}, 4 C], got {list(rel_codes.shape)}"
+            )
+        deltas = as_float(rel_codes).unflatten(1, (rel_codes.shape[1] // 4, 4))
+        dx, dy, dw, dh = deltas.unbind(-1)
+        x, y, width, height = _centres_and_sides(boxes.to(deltas.dtype)[:, None])
+        weight_x, weight_y, weight_width, weight_height = self.weights
+        x = x + dx / weight_x * width
+        y = y + dy / weight_y * height
+        half_width = (dw / weight_width).clamp(max=self.bbox_xform_clip).exp() * (width / 2)
+        half_height = (dh / weight_height).clamp(max=self.bbox_xform_clip).exp() * (height / 2)
+        return torch.stack([x - half_width, y - half_height, x + half_width, y + half_height], -1).flatten(1)
+
+
+def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    x1, y1, x2, y2 = boxes.unbind(-1)
+    width, height = x2 - x1, y2 - y1
+    return x1 + width / 2, y1 + height / 2, width, height

@@ -1,0 +1,78 @@
+"""Greedy non-maximum suppression, one kept box at a time."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pydet.ops.reference.iou import box_iou
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, fmt: str = "xyxy") -> Tensor:
+    return batched_nms(boxes, scores, torch.zeros_like(scores), iou_threshold, fmt)
+
+
+def batched_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, fmt: str = "xyxy"
+) -> Tensor:
+    return _keep_best(boxes, scores, idxs, iou_threshold, fmt, limit=len(boxes))
+
+
+def nms_padded(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    *,
+    labels: Tensor | None = None,
+    score_threshold: float | None = None,
+    max_det: int = 300,
+) -> tuple[Tensor, Tensor, Tensor]:
+    if boxes.dim() != 3 or scores.shape[:2] != boxes.shape[:2] or scores.dim() > 3:
+        raise ValueError(
+            "boxes must have shape [B, N, 4] and scores [B, N] or [B, N, C], "
+            f"got {list(boxes.shape)} and {list(scores.shape)}"
+        )
+    if labels is not None and (scores.dim() != 2 or labels.shape != scores.shape):
+        raise ValueError(f"labels {list(labels.shape)} and scores {list(scores.shape)} must both be [B, N]")
+    if max_det < 0:
+        raise ValueError(f"max_det must be at least 0, got {max_det}")
+
+    scores = scores if scores.dim() == 3 else scores[..., None]
+    takes_part = torch.ones_like(scores).bool() if score_threshold is None else scores > score_threshold
+    index = boxes.new_full((len(boxes), max_det), -1, dtype=torch.int64)
+    label = index.clone()
+    for image in range(len(boxes)):
+        box, column = torch.where(takes_part[image])
+        group = column if labels is None else labels[image, box]
+        kept = _keep_best(
+            boxes[image, box], scores[image, box, column], group, iou_threshold, "xyxy", max_det
+        )
+        index[image, : len(kept)] = box[kept]
+        label[image, : len(kept)] = group[kept]
+    return index, label, (index >= 0).sum(1)
+
+
+def _keep_best(
+    boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float, fmt: str, limit: int
+) -> Tensor:
+    if not 0 <= iou_threshold <= 1:
+        raise ValueError(f"iou_threshold must be from 0 to 1, got {iou_threshold}")
+    if scores.shape != boxes.shape[:1] or groups.shape != scores.shape:
+        raise ValueError(
+            f"scores {list(scores.shape)} and labels {list(groups.shape)} must both be [{len(boxes)}]"
+        )
+    kept: list[int] = []
+    waiting = _ranking(scores)
+    while len(waiting) > 0 and len(kept) < limit:
+        best, waiting = int(waiting[0]), waiting[1:]
+        kept.append(best)
+        overlaps = box_iou(boxes[best, None], boxes[waiting], fmt)[0] > iou_threshold
+        waiting = waiting[~(overlaps & (groups[waiting] == groups[best]))]
+    return torch.tensor(kept, dtype=torch.int64, device=boxes.device)
+
+
+def _ranking(scores: Tensor) -> Tensor:
+    """Indices by falling score. The lower index wins a tie, and NaN comes after -inf."""
+    order = scores.nan_to_num(0.0, math.inf, -math.inf).argsort(descending=True, stable=True)
+    is_nan = scores[order].isnan()
+    return torch.cat([order[~is_nan], order[is_nan]])
