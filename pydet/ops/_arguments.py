@@ -1,6 +1,7 @@
 """Checks and conversions that the operators and their references share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +25,20 @@ def check_boxes(name: str, boxes: Tensor, min_dims: int = 1) -> None:
 
 def check_same_device(name1: str, tensor1: Tensor, name2: str, tensor2: Tensor) -> None:
     if tensor1.device != tensor2.device:
-        raise ValueError(f"{name1} is on {tensor1.device}, but {name2} is on {tensor2.device}")
+        raise ValueError(f"{name2} must be on the device of {name1}, {tensor1.device}, got {tensor2.device}")
+
+
+def on_one_device(op: torch._ops.OpOverload, kernel: Callable[..., object]) -> Callable[..., object]:
+    """A Python kernel for `op` that refuses tensors on several devices, as the compiled kernels do."""
+    names = [argument.name for argument in op._schema.arguments]
+
+    def checked(*arguments: Any) -> object:
+        for name, value in zip(names, arguments, strict=True):
+            if isinstance(value, Tensor):
+                check_same_device(names[0], arguments[0], name, value)
+        return kernel(*arguments)
+
+    return checked
 
 
 def common_shape(name1: str, shape1: Sequence[int], name2: str, shape2: Sequence[int]) -> list[int]:

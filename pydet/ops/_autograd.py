@@ -39,8 +39,8 @@ def _save_roi_align(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _roi_align_backward(ctx: Any, grad: Tensor) -> Gradients:
     backward = _twins.roi_align_backward if torch.is_grad_enabled() else _native.roi_align_backward
-    result = backward(grad, *ctx.saved_tensors, *ctx.options, torch.are_deterministic_algorithms_enabled())
-    return result, None, None, None, None, None, None, None
+    arguments = (grad, *ctx.saved_tensors, *ctx.options, torch.are_deterministic_algorithms_enabled())
+    return backward(*arguments), None, None, None, None, None, None, None
 
 
 def _save_roi_pool(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -57,8 +57,8 @@ def _roi_pool_backward(ctx: Any, grad: Tensor | None, _: None) -> Gradients:
     if grad is None:
         return (None,) * 7
     backward = _twins.roi_pool_backward if torch.is_grad_enabled() else _native.roi_pool_backward
-    result = backward(grad, *ctx.saved_tensors, *ctx.options, torch.are_deterministic_algorithms_enabled())
-    return result, None, None, None, None, None, None
+    arguments = (grad, *ctx.saved_tensors, *ctx.options, torch.are_deterministic_algorithms_enabled())
+    return backward(*arguments), None, None, None, None, None, None
 
 
 register_autograd(_native.box_iou, _box_iou_backward, setup_context=_save_box_iou)

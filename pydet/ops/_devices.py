@@ -6,6 +6,7 @@ from typing import NoReturn
 import torch
 
 from pydet.ops import _library, _native, _twins
+from pydet.ops._arguments import on_one_device
 
 TWINS: dict[torch._ops.OpOverload, Callable[..., object]] = {
     _native.box_iou: _twins.box_iou,
@@ -27,6 +28,6 @@ def _refuse_cuda(*_: object) -> NoReturn:
 
 _registrations = torch.library.Library("pydet", "IMPL")  # they last as long as this object
 for _op, _twin in TWINS.items():
-    _registrations.impl(_op, _twin, "CompositeExplicitAutograd")
+    _registrations.impl(_op, on_one_device(_op, _twin), "CompositeExplicitAutograd")
     if _library.cuda_problem() is not None:
         _registrations.impl(_op, _refuse_cuda, "CUDA")

@@ -1,35 +1,44 @@
 """The shape, dtype and strides of each op's results, for torch.compile, torch.export and meta tensors.
 
-The parameters follow the schemas in csrc/bindings. Arguments are checked when the real op runs.
+The parameters follow the schemas in csrc/bindings. Shapes and values are checked when the real op runs.
 """
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
 
 from pydet.ops import _native
-from pydet.ops._arguments import arithmetic_dtype, layout
+from pydet.ops._arguments import arithmetic_dtype, layout, on_one_device
+
+Kernel = Callable[..., object]
 
 
-@register_fake(_native.box_iou)
+def _fake_of(op: torch._ops.OpOverload) -> Callable[[Kernel], Kernel]:
+    def register(kernel: Kernel) -> Kernel:
+        torch.library.register_fake(op, on_one_device(op, kernel))
+        return kernel
+
+    return register
+
+
+@_fake_of(_native.box_iou)
+@_fake_of(_native.box_iou_inference)
 def _box_iou(boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
     return boxes1.new_empty((*boxes1.shape[:-1], boxes2.shape[-2]), dtype=arithmetic_dtype(boxes1, boxes2))
 
 
-register_fake(_native.box_iou_inference, _box_iou)
-
-
-@register_fake(_native.box_iou_backward)
+@_fake_of(_native.box_iou_backward)
 def _box_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
     return boxes1.new_empty(boxes1.shape, dtype=arithmetic_dtype(boxes1, boxes2))
 
 
-@register_fake(_native.nms)
+@_fake_of(_native.nms)
 def _nms(boxes: Tensor, *_: object) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-@register_fake(_native.nms_padded)
+@_fake_of(_native.nms_padded)
 def _nms_padded(
     boxes: Tensor,
     scores: Tensor,
@@ -42,13 +51,13 @@ def _nms_padded(
     return index, torch.empty_like(index), index.new_empty(boxes.shape[0])
 
 
-@register_fake(_native.match_anchors)
+@_fake_of(_native.match_anchors)
 def _match_anchors(truth: Tensor, anchors: Tensor, *_: object) -> Tensor:
     batch = truth.shape[:-2] or anchors.shape[:-2]
     return anchors.new_empty((*batch, anchors.shape[-2]), dtype=torch.int64)
 
 
-@register_fake(_native.roi_align)
+@_fake_of(_native.roi_align)
 def _roi_align(
     input: Tensor,
     rois: Tensor,
@@ -62,7 +71,7 @@ def _roi_align(
     return _maps_like(input, rois.shape[0], pooled_height, pooled_width, channels_last)
 
 
-@register_fake(_native.roi_align_backward)
+@_fake_of(_native.roi_align_backward)
 def _roi_align_backward(
     grad: Tensor,
     rois: Tensor,
@@ -78,7 +87,7 @@ def _roi_align_backward(
     return _maps_like(grad, batch, height, width, channels_last)
 
 
-@register_fake(_native.roi_pool)
+@_fake_of(_native.roi_pool)
 def _roi_pool(
     input: Tensor,
     rois: Tensor,
@@ -94,7 +103,7 @@ def _roi_pool(
     return pooled, pooled.new_empty(0, dtype=torch.int32)
 
 
-@register_fake(_native.roi_pool_backward)
+@_fake_of(_native.roi_pool_backward)
 def _roi_pool_backward(
     grad: Tensor,
     rois: Tensor,

@@ -1,0 +1,86 @@
+"""Options and fixtures that choose where the operators run, and where real data is found."""
+
+import importlib
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("pydet")
+    group.addoption(
+        "--device", choices=["cpu", "cuda"], help="test on one device, not on all that are present"
+    )
+    group.addoption(
+        "--emulator",
+        type=Path,
+        metavar="LIBRARY",
+        help="a build of the CUDA kernels for tests/cuda_emulator, to run in place of the CPU kernels",
+    )
+
+
+def pytest_configure(config):
+    emulator = config.getoption("emulator")
+    if config.getoption("device") == "cuda":
+        if emulator:
+            raise pytest.UsageError("--emulator works on CPU tensors, so it cannot go with --device cuda")
+        if not torch.cuda.is_available():
+            raise pytest.UsageError("--device cuda was given, but torch sees no GPU")
+    if emulator:
+        importlib.import_module("pydet.ops")  # defines the ops whose kernels the emulator replaces
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            torch.ops.load_library(str(emulator))
+
+    settings.register_profile(
+        "pydet",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=12 if emulator else 50,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    settings.load_profile("pydet")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        config = metafunc.config
+        if chosen := config.getoption("device"):
+            devices = [chosen]
+        else:
+            on_gpu = torch.cuda.is_available() and not config.getoption("emulator")
+            devices = ["cpu", "cuda"] if on_gpu else ["cpu"]
+        metafunc.parametrize("device", devices, indirect=True)
+
+
+def pytest_runtest_setup(item):
+    emulated = item.config.getoption("emulator") is not None
+    if item.get_closest_marker("large") and emulated:
+        pytest.skip("too large for the CUDA emulator")
+    if item.get_closest_marker("cpu_only") and (emulated or item.config.getoption("device") == "cuda"):
+        pytest.skip("concerns only the CPU kernels")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """Where a test puts its tensors: "cpu", and "cuda" too if there is a GPU."""
+    return request.param
+
+
+@pytest.fixture
+def cuda_semantics(request, device):
+    """Whether CUDA kernels answer, real or emulated. They mark or clamp what the CPU kernels raise on."""
+    return device == "cuda" or request.config.getoption("emulator") is not None
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real pictures and trained weights."""
+    if not os.environ.get("PYDET_DATA"):
+        pytest.skip("needs real data: set PYDET_DATA to its folder")
+    return Path(os.environ["PYDET_DATA"]).resolve()

@@ -1,0 +1,37 @@
+"""Prints, as JSON, by how many MiB several large calls raise this process's peak memory. Linux only."""
+
+import json
+from pathlib import Path
+
+import torch
+
+from pydet import ops
+
+from . import inputs
+
+
+def peak_mib():
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) / 1024
+
+
+def main():
+    g = inputs.rng()
+    boxes, scores = inputs.scattered(100_000, g, canvas=10_000), torch.rand(100_000, generator=g)
+    features, huge = torch.ones(1, 8, 64, 64), inputs.floats([[0, 0, 0, 1e6, 1e6]])
+    # The peak never falls, so the call that needs most comes last.
+    calls = {
+        "roi_align": lambda: ops.roi_align(features, huge, 7),
+        "match_anchors": lambda: ops.match_anchors(boxes[:5000], boxes, 0.7, 0.3, True),
+        "nms": lambda: ops.nms(boxes, scores, 0.5),
+        "box_iou": lambda: ops.box_iou(boxes[:100], boxes),
+    }
+    start, growth = peak_mib(), {}
+    for name, call in calls.items():
+        call()
+        growth[name] = peak_mib() - start
+    print(json.dumps(growth))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""What must not depend on how the CPU kernels are run: threads, instruction set and earlier calls."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pydet
+
+from . import workload
+
+pytestmark = [pytest.mark.cpu_only, pytest.mark.large]
+
+
+def run_python(*arguments, **environment):
+    """Runs a fresh interpreter that finds this folder as `ops`, and the same pydet as this one did."""
+    folders = [Path(__file__).parents[1], Path(pydet.__file__).parents[1]]
+    finished = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=folders[0],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders)), **environment},
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def results_on(threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        return workload.results()
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def on_one_thread():
+    return results_on(1)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+def test_every_thread_count_gives_the_same_bits(on_one_thread, threads):
+    assert_close(results_on(threads), on_one_thread, rtol=0, atol=0)
+
+
+def test_calls_from_several_python_threads_do_not_meet(on_one_thread):
+    with ThreadPoolExecutor(2) as pool:
+        for future in [pool.submit(workload.results) for _ in range(2)]:
+            assert_close(future.result(), on_one_thread, rtol=0, atol=0)
+
+
+def test_the_baseline_instruction_set_gives_the_same_results(on_one_thread, tmp_path):
+    run_python("-m", "ops.workload", tmp_path / "results.pt", PYDET_ISA="baseline")
+    instruction_set, baseline = torch.load(tmp_path / "results.pt")
+    assert instruction_set == "baseline"
+    for name, expected in on_one_thread.items():
+        # Sums may be fused or ordered by the vector width. Nothing that decides an index may differ.
+        is_a_sum = "gradient" in name or "roi_align" in name
+        tolerance = 1e-4 if is_a_sum else 0
+        assert_close({name: baseline[name]}, {name: expected}, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_working_memory_is_linear_in_the_input():
+    growth = json.loads(run_python("-m", "ops.peak_memory", OMP_NUM_THREADS="2"))
+    assert growth["roi_align"] < 16  # a table of its samples would take terabytes
+    assert growth["match_anchors"] < 16  # the IoU matrix would take 1,900 MiB
+    assert growth["nms"] < 40  # a bit for each pair would take 1,190 MiB
+    assert growth["box_iou"] < 2 * 38  # the result takes 38 MiB
+
+
+def test_the_operators_import_none_of_the_extras():
+    modules = run_python("-c", "import sys, pydet.ops; print(*sys.modules)").split()
+    assert "pydet.ops" in modules
+    assert not {"PIL", "rich", "torchvision", "typer", "torch._dynamo"} & set(modules)

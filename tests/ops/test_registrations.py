@@ -1,0 +1,184 @@
+"""The ops inside PyTorch's machinery: fake tensors, compilation, export, tracing and other devices."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pydet import ops
+from pydet.ops import _library, reference
+
+from . import inputs
+from .inputs import floats, rng
+from .test_roi import random_case
+
+native = torch.ops.pydet
+
+
+def native_calls(device, dtype=torch.float32, last=False):
+    """Each dispatcher op, with arguments."""
+    g = rng()
+    boxes = inputs.clustered(24, g).view(2, 12, 4).to(device, dtype)
+    scores = torch.rand(2, 12, 3, generator=g).to(device, dtype)
+    labels = torch.randint(3, (2, 12), generator=g).to(device)
+    features, rois = random_case((2, 3, 5, 6), 4, device, dtype)
+    features = inputs.channels_last(features) if last else features
+    pooled, argmax = native.roi_pool(features, rois, 1.0, 2, 3, last, True)
+    few = boxes[:, :3].clone()
+
+    def leaf(tensor):
+        return tensor.clone().requires_grad_()
+
+    return {
+        "box_iou": (native.box_iou.default, (leaf(boxes), leaf(few), 1, 0, 0.0)),
+        "box_iou.inference": (native.box_iou.inference, (boxes[0], few[1], 2, 1, 1e-7)),
+        "box_iou_backward": (native.box_iou_backward.default, (scores.float(), boxes, few, 3, 0, 1e-7)),
+        "nms": (native.nms.default, (boxes[0], scores[0, :, 0], labels[0], 0.3)),
+        "nms_padded": (native.nms_padded.default, (boxes, scores, None, 0.3, 0.2, 30)),
+        "match_anchors": (native.match_anchors.default, (few, boxes[0], labels[:, 0], 0.5, 0.1, True)),
+        "roi_align": (native.roi_align.default, (leaf(features), rois, 1.0, 2, 3, 2, True, last)),
+        "roi_align_backward": (
+            native.roi_align_backward.default,
+            (pooled, rois, 2, 5, 6, 1.0, -1, False, last, True),
+        ),
+        "roi_pool": (native.roi_pool.default, (leaf(features), rois, 1.0, 2, 3, last, True)),
+        "roi_pool without argmax": (native.roi_pool.default, (features, rois, 1.0, 2, 3, last, False)),
+        "roi_pool_backward": (
+            native.roi_pool_backward.default,
+            (pooled, rois, argmax, 2, 5, 6, 1.0, last, True),
+        ),
+    }
+
+
+each_native_op = pytest.mark.parametrize(
+    "name",
+    [
+        "box_iou",
+        "box_iou.inference",
+        "box_iou_backward",
+        "nms",
+        "nms_padded",
+        "match_anchors",
+        "roi_align",
+        "roi_align_backward",
+        "roi_pool",
+        "roi_pool without argmax",
+        "roi_pool_backward",
+    ],
+)
+
+
+def run_as(key, op, arguments):
+    """Runs on CPU tensors the kernel that the dispatcher would pick for another device."""
+    with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
+        return op.redispatch(torch.DispatchKeySet(key), *arguments)
+
+
+@each_native_op
+@pytest.mark.parametrize(("dtype", "last"), [(torch.float32, False), (torch.bfloat16, True)])
+@pytest.mark.large
+def test_opcheck(device, name, dtype, last):
+    report = torch.library.opcheck(*native_calls(device, dtype, last)[name])
+    assert set(report.values()) == {"SUCCESS"}
+
+
+@each_native_op
+@pytest.mark.parametrize("last", [False, True])
+def test_other_devices_get_the_reference_with_the_same_results(name, last):
+    op, arguments = native_calls("cpu", last=last)[name]
+    assert_close(run_as(torch.DispatchKey.XPU, op, arguments), op(*arguments), check_stride=True)
+
+
+@pytest.mark.skipif(_library.cuda_problem() is None, reason="the CUDA kernels are loaded")
+@each_native_op
+def test_cuda_without_its_kernels_is_an_error_with_the_cure(name):
+    with pytest.raises(RuntimeError) as error:
+        run_as(torch.DispatchKey.CUDA, *native_calls("cpu")[name])
+    assert str(error.value) == _library.cuda_problem()
+
+
+def detector_step(features, boxes, scores):
+    """Every compiled op of fixed shape, and the plain ones around them."""
+    index, _, count = ops.nms_padded(boxes, scores, 0.5, score_threshold=0.1, max_det=4)
+    matches = ops.match_anchors(boxes[:, :2], boxes[0], 0.7, 0.3, True)
+    regions = [ops.clip_boxes_to_image(image.detach(), (200, 200)) for image in boxes]
+    aligned = ops.roi_align(features, regions, 2, 1 / 32, memory_format=torch.channels_last)
+    pooled = ops.roi_pool(features, regions, (1, 2), 1 / 32)
+    overlap = ops.generalized_box_iou(boxes, ops.box_convert(boxes[1] + 1, "xyxy", "xywh"), "xywh")
+    loss = ops.complete_box_iou_loss(boxes[0], boxes[1], "mean")
+    return aligned.square().sum() + pooled.sum() + overlap.sum() + loss, index, count, matches
+
+
+def step_inputs(device, n, requires_grad=True):
+    g = rng(n)
+    features, boxes = torch.randn(2, 3, n, 7, generator=g), inputs.clustered(2 * n, g).view(2, n, 4)
+    leaves = [tensor.to(device).requires_grad_(requires_grad) for tensor in (features, boxes)]
+    return *leaves, torch.rand(2, n, generator=g).to(device)
+
+
+def assert_same_step(function, arguments):
+    got, expected = function(*arguments), detector_step(*arguments)
+    assert_close(got, expected)
+    assert_close(torch.autograd.grad(got[0], arguments[:2]), torch.autograd.grad(expected[0], arguments[:2]))
+
+
+class Calls(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *arguments):
+        return self.function(*arguments)
+
+
+@pytest.mark.large
+def test_compiles_as_one_graph_for_all_sizes(device):
+    torch.compiler.reset()
+    compiled = torch.compile(detector_step, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_step(compiled, step_inputs(device, 6))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_step(compiled, step_inputs(device, 9))
+
+
+@pytest.mark.large
+def test_a_graph_exported_for_inference_can_be_trained(device):
+    program = torch.export.export(Calls(detector_step), step_inputs(device, 6, requires_grad=False))
+    assert_same_step(program.module(), step_inputs(device, 6))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+@pytest.mark.large
+def test_a_graph_traced_for_inference_can_be_trained(device):
+    traced = torch.jit.trace(detector_step, step_inputs(device, 6, requires_grad=False))
+    assert_same_step(traced, step_inputs(device, 6))
+
+
+@pytest.mark.large
+def test_nms_after_a_score_filter_exports(device):
+    def postprocess(boxes, scores, labels):
+        confident = scores > 0.75
+        return ops.batched_nms(boxes[confident], scores[confident], labels[confident], 0.5)
+
+    boxes, labels = inputs.row_of_boxes(3).to(device), torch.arange(3, device=device)
+    exported = torch.export.export(
+        Calls(postprocess), (boxes, floats([0.9, 0.8, 0.7], device), labels)
+    ).module()
+    assert exported(boxes, floats([0.8, 0.85, 0.9], device), labels).tolist() == [2, 1, 0]
+    assert exported(boxes, floats([0, 0, 0], device), labels).tolist() == []
+
+
+def test_inference_mode(device):
+    arguments = step_inputs(device, 6)
+    with torch.inference_mode():
+        inferred = detector_step(*arguments)
+    assert_close(inferred, detector_step(*arguments))
+
+
+def test_iou_under_function_transforms(device):
+    boxes = inputs.scattered(12, rng(), canvas=30).view(3, 4, 4).to(device).requires_grad_()
+    others = boxes.detach()[0] + 1
+    (expected,) = torch.autograd.grad(ops.box_iou(boxes, others).sum(), boxes)
+    per_image = torch.func.vmap(torch.func.grad(lambda image: ops.box_iou(image, others).sum()))
+    assert_close(per_image(boxes), expected)
+    mapped = torch.func.vmap(ops.box_iou, (0, None))(boxes, others)
+    assert_close(torch.autograd.grad(mapped.sum(), boxes)[0], expected)
+    assert_close(mapped, reference.box_iou(boxes, others))
