@@ -1,0 +1,34 @@
+"""The `pydet` command. Each command imports what it needs as it runs, so that --help is instant."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+
+from pydet.cli.messages import USER_ERROR, complain, show_warning
+from pydet.errors import InputError, MissingExtraError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and gives its exit status. A user's mistake is one line, never a traceback."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show every name.
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            return _dispatch(arguments)
+    except (InputError, MissingExtraError, OSError) as error:
+        complain(error)
+        return USER_ERROR
+
+
+def _dispatch(arguments: list[str]) -> int:
+    # `info` diagnoses installations, so it must work without the packages that parse the other commands.
+    if arguments == ["info"]:
+        from pydet.cli.info import print_info
+
+        return print_info()
+    from pydet.cli.commands import run
+
+    return run(arguments)

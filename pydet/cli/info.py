@@ -1,0 +1,48 @@
+"""`pydet info`: what is installed, and which kernels run. It needs only torch and NumPy."""
+
+import platform
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+
+from pydet import __version__
+
+_DETECTORS_EXTRA = {"PIL": "Pillow", "rich": "rich", "typer": "typer"}
+
+
+def print_info() -> int:
+    """Gives exit status 1 if the compiled kernels do not load."""
+    facts = {
+        "pydet": __version__,
+        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "torch": torch.__version__,
+        "numpy": np.__version__,
+        "detectors extra": _detectors_extra(),
+        "threads": str(torch.get_num_threads()),
+    }
+    status = 0
+    try:
+        from pydet.ops import _library
+    except ImportError as error:
+        facts["kernels"], status = f"not loaded: {error}", 1
+    else:
+        facts["instruction set"] = _library.instruction_set()
+        facts["CUDA"] = _cuda(_library.cuda_problem())
+    for name, fact in facts.items():
+        print(f"{name:<17}{fact}")
+    return status
+
+
+def _detectors_extra() -> str:
+    missing = [package for module, package in _DETECTORS_EXTRA.items() if find_spec(module) is None]
+    return f"not installed (lacks {', '.join(missing)})" if missing else "installed"
+
+
+def _cuda(problem: str | None) -> str:
+    if problem:
+        return f"not available: {problem}"
+    if not torch.cuda.is_available():
+        return "not available: the kernels are loaded, but torch finds no GPU with a working driver"
+    gpus = ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+    return f"{torch.version.cuda} on {gpus}"

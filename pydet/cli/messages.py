@@ -1,0 +1,22 @@
+"""Lines for the terminal. They are printed as plain text, so a name can never act as markup."""
+
+import sys
+
+USER_ERROR = 2
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which in a name could break the line or steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def complain(error: Exception) -> None:
+    message = str(error)
+    if isinstance(error, OSError) and error.filename:
+        message = f"{error.filename}: {error.strerror}"
+    print(f"pydet: {printable(message)}", file=sys.stderr)
+
+
+def show_warning(message: Warning | str, *_origin: object, **_options: object) -> None:
+    """In place of `warnings.showwarning`, whose source lines mean nothing to a user."""
+    print(f"pydet: warning: {printable(str(message))}", file=sys.stderr)

@@ -1,0 +1,147 @@
+"""Any picture a user may bring, as upright 8-bit RGB."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pydet.errors import InputError, detectors_extra
+
+with detectors_extra():
+    from PIL import ExifTags, Image
+
+ImageSource = str | os.PathLike | Image.Image | np.ndarray | Tensor
+
+MAX_PIXELS = 150_000_000
+
+# HEIC needs a Pillow plugin. It is listed so that a phone's pictures are reported, not passed over.
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"}
+    | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
+)
+
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def list_images(folder: Path) -> list[Path]:
+    """The pictures directly in a folder, by name. Hidden files are left out."""
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".") and not path.is_dir()
+    )
+
+
+def each_source(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
+    """Tells one image from several. An array or a tensor with four axes is several."""
+    if isinstance(images, np.ndarray | Tensor):
+        return images if images.ndim == 4 else [images]
+    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+        return [images]
+    return images
+
+
+def read_image(source: ImageSource) -> Image.Image:
+    """A new RGB image that looks as a viewer shows the source: upright, and white where transparent.
+
+    Arrays are [H,W] or [H,W,C], and tensors [H,W] or [C,H,W], in grey, RGB or RGBA order. Their values are
+    uint8, uint16, or floats in 0 to 1.
+
+    Raises:
+        InputError: If the source cannot be read, or has more than MAX_PIXELS.
+    """
+    if not isinstance(source, ImageSource):
+        raise TypeError(f"an image is a path, a PIL image, an array or a tensor, got {type(source).__name__}")
+    try:
+        if isinstance(source, Image.Image):
+            return _upright_rgb(source)
+        if isinstance(source, np.ndarray | Tensor):
+            return _upright_rgb(_from_array(source))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is the limit.
+            with Image.open(source, formats=_file_formats()) as image:
+                return _upright_rgb(image)
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"{_describe(source)}: {_cause(error)}") from error
+
+
+def _file_formats() -> list[str]:
+    """Content decides the format, but only among these: Pillow would hand PostScript to Ghostscript."""
+    formats = Image.registered_extensions()
+    return sorted({formats[suffix] for suffix in IMAGE_SUFFIXES & formats.keys()})
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    _check_size(*image.size)
+    image.load()  # This turns a TIFF upright by itself, and removes its tag.
+    # Not ImageOps.exif_transpose, which also rewrites the other tags and fails if one is malformed.
+    turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    image = image.copy() if turn is None else image.transpose(turn)
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips deep grey at 255 instead of scaling it.
+        image = Image.fromarray(_to_uint8(np.asarray(image), deep_integers=True))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    image.info.clear()  # A colour profile or an orientation would no longer describe these pixels.
+    return image
+
+
+def _from_array(source: np.ndarray | Tensor) -> Image.Image:
+    channel_axis, layout = (0, "[C,H,W]") if isinstance(source, Tensor) else (2, "[H,W,C]")
+    if source.ndim != 2 and not (source.ndim == 3 and 1 <= source.shape[channel_axis] <= 4):
+        raise ValueError(f"expected [H,W], or {layout} with 1 to 4 channels")
+    if isinstance(source, Tensor):
+        source = source.movedim(0, -1) if source.ndim == 3 else source
+        source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
+    _check_size(source.shape[1], source.shape[0])
+    return Image.fromarray(_to_uint8(source[..., 0] if source.shape[2:] == (1,) else source))
+
+
+def _to_uint8(values: np.ndarray, *, deep_integers: bool = False) -> np.ndarray:
+    """Scales from the dtype's white. Pillow holds some 16-bit files as int32: hence `deep_integers`."""
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind in "fb":
+        white = 1
+    elif deep_integers or values.dtype.type is np.uint16:
+        white = 65535
+    else:
+        raise ValueError(f"expected uint8, uint16 or floats, got {values.dtype}")
+    levels = np.rint(values.astype(np.float32) * (255 / white))
+    if not (levels.min() >= 0 and levels.max() <= 255):
+        raise ValueError(f"expected values from 0 to {white}, got {values.min():g} to {values.max():g}")
+    return levels.astype(np.uint8)
+
+
+def _check_size(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ValueError(f"is {width} x {height}, but an image must have 1 to {MAX_PIXELS:,} pixels")
+
+
+def _describe(source: ImageSource) -> str:
+    if isinstance(source, np.ndarray | Tensor):
+        return f"image of shape {list(source.shape)}"
+    if isinstance(source, Image.Image):
+        return str(getattr(source, "filename", "") or "PIL image")
+    return os.fsdecode(source)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Image.UnidentifiedImageError):
+        return "not an image in a supported format"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"has more pixels than the limit of {MAX_PIXELS:,}"
+    return getattr(error, "strerror", None) or str(error)

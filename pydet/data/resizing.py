@@ -1,0 +1,82 @@
+"""Fits a picture to a network's input, and maps coordinates back."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pydet.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_INPUT_SIDE = 8192
+_LETTERBOX_GREY = 0.5
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a picture lies in the network's input. Pairs are (x, y), in pixels."""
+
+    original_size: tuple[int, int]
+    size: tuple[int, int]
+    corner: tuple[int, int]
+
+    def points_in_original(self, points: Tensor) -> Tensor:
+        """Maps points [...,2] of the network's input to the picture."""
+        original_size, size, corner = points.new_tensor([self.original_size, self.size, self.corner])
+        return (points - corner) * (original_size / size)
+
+    def boxes_in_original(self, boxes: Tensor) -> Tensor:
+        """Maps xyxy boxes [N,4] of the network's input to the picture, and clips them to it."""
+        corners = self.points_in_original(boxes.unflatten(1, (2, 2)))
+        return corners.clamp(min=0).minimum(boxes.new_tensor(self.original_size)).flatten(1)
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """What a network expects of a picture.
+
+    Attributes:
+        size: (height, width).
+        channels: 3 for RGB or 1 for grey.
+        stride: Any other size must be a multiple of this.
+        letterbox: Keep the picture's proportions and pad with grey, instead of stretching it.
+    """
+
+    size: tuple[int, int]
+    channels: int = 3
+    stride: int = 1
+    letterbox: bool = False
+
+    def resized(self, size: int | tuple[int, int]) -> "InputFormat":
+        height, width = size if isinstance(size, tuple | list) else (size, size)
+        fits = all(0 < side <= MAX_INPUT_SIDE and side % self.stride == 0 for side in (height, width))
+        if not fits and (height, width) != self.size:
+            raise InputError(
+                f"size must be a multiple of {self.stride}, the model's stride, "
+                f"from {self.stride} to {MAX_INPUT_SIDE}, got {size}"
+            )
+        return replace(self, size=(height, width))
+
+    def fit(self, image: "Image") -> tuple[Tensor, Placement]:
+        """Turns an RGB picture into float32 [C,H,W] in 0 to 1."""
+        placement = self._place(image.size)
+        (width, height), (left, top) = placement.size, placement.corner
+        array = np.atleast_3d(np.array(image.convert("L") if self.channels == 1 else image))
+        pixels = torch.from_numpy(array).unsqueeze(0).permute(0, 3, 1, 2)
+        # No antialiasing: darknet's models were trained without it.
+        pixels = F.interpolate(pixels, (height, width), mode="bilinear")[0] / 255
+        margins = (left, self.size[1] - width - left, top, self.size[0] - height - top)
+        return F.pad(pixels, margins, value=_LETTERBOX_GREY) if any(margins) else pixels, placement
+
+    def _place(self, original_size: tuple[int, int]) -> Placement:
+        height, width = self.size
+        if self.letterbox:
+            scale = min(width / original_size[0], height / original_size[1])
+            width, height = (max(1, round(side * scale)) for side in original_size)
+        corner = (self.size[1] - width) // 2, (self.size[0] - height) // 2
+        return Placement(original_size, (width, height), corner)

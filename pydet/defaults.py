@@ -1,0 +1,5 @@
+"""Defaults that Python and the command line share. Nothing is imported here, so that --help is instant."""
+
+CONF = 0.25
+IOU = 0.45
+MAX_DET = 300

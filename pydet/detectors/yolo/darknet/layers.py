@@ -1,0 +1,90 @@
+"""Darknet's layers, where they differ from torch's. All take and give [B,C,H,W]."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pydet.nn import Activation, identity
+
+ACTIVATIONS: dict[str, Activation] = {
+    "elu": F.elu_,
+    "leaky": partial(F.leaky_relu_, negative_slope=0.1),
+    "linear": identity,
+    "logistic": torch.sigmoid_,
+    "mish": partial(F.mish, inplace=True),
+    "relu": torch.relu_,
+    "relu6": partial(F.relu6, inplace=True),
+    "swish": partial(F.silu, inplace=True),
+    "tanh": torch.tanh_,
+}
+
+
+class Route(nn.Module):
+    """Joins its inputs along the channels, taking one of `groups` equal slices from each."""
+
+    def __init__(self, groups: int, group: int) -> None:
+        super().__init__()
+        self.groups, self.group = groups, group
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        if self.groups > 1:
+            inputs = tuple(features.chunk(self.groups, dim=1)[self.group] for features in inputs)
+        return torch.cat(inputs, dim=1) if len(inputs) > 1 else inputs[0]
+
+
+class Shortcut(nn.Module):
+    """A residual sum with the first input's channels. The others are cut or padded with zeros to fit."""
+
+    def __init__(self, activation: Activation) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, total: Tensor, *others: Tensor) -> Tensor:
+        for other in others:
+            missing = total.shape[1] - other.shape[1]
+            total = total + (F.pad(other, (0, 0, 0, 0, 0, missing)) if missing else other)
+        return self.activation(total)
+
+
+class Gate(nn.Module):
+    """Multiplies features by attention weights: [sam] and [scale_channels]."""
+
+    def __init__(self, activation: Activation) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, weights: Tensor, features: Tensor) -> Tensor:
+        return self.activation(features * weights)
+
+
+class MaxPool(nn.Module):
+    """Max pooling with `padding` cells in all along an axis, the smaller half at the top and left."""
+
+    def __init__(self, size: int, stride: int, padding: int) -> None:
+        super().__init__()
+        self.size, self.stride, self.padding = size, stride, padding
+
+    def forward(self, features: Tensor) -> Tensor:
+        before, after = self.padding // 2, (self.padding + 1) // 2
+        if before == after:
+            return F.max_pool2d(features, self.size, self.stride, before)
+        padded = F.pad(features, (before, after, before, after), value=-math.inf)
+        return F.max_pool2d(padded, self.size, self.stride)
+
+
+class Reorg(nn.Module):
+    """YOLOv2's passthrough. It has pixel_unshuffle's shape, but darknet scrambles the values differently."""
+
+    def __init__(self, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+
+    def forward(self, features: Tensor) -> Tensor:
+        batch, channels, height, width = features.shape
+        stride = self.stride
+        blocks = features.reshape(batch, channels // stride**2, height, stride, width, stride)
+        shape = (batch, channels * stride**2, height // stride, width // stride)
+        return blocks.permute(0, 3, 5, 1, 2, 4).reshape(shape)

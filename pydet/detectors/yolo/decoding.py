@@ -1,0 +1,58 @@
+"""From a YOLO head's raw output to boxes and scores."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Head:
+    """What the channels of one output mean: (tx, ty, tw, th, objectness, classes...) for each anchor.
+
+    With (cx, cy) the cell's corner and (pw, ph) the anchor's size, YOLOv2 and YOLOv3 predict
+
+        bx = cx + sigmoid(tx)    bw = pw exp(tw)    score = sigmoid(objectness) P(class | object)
+        by = cy + sigmoid(ty)    bh = ph exp(th)
+    """
+
+    anchors: tuple[tuple[float, float], ...]
+    """(width, height) in input pixels."""
+    class_count: int
+    anchors_in_cells: bool = False
+    """YOLOv2 measures its anchors in grid cells."""
+    exclusive_classes: bool = False
+    """YOLOv2 has a softmax over the classes; later versions have a sigmoid for each."""
+    centre_range: float = 1.0
+    """YOLOv4 stretches the centre's range about the middle of the cell, so that it can reach the edges."""
+    squashed: bool = False
+    """Scaled-YOLOv4 ends its network with the sigmoid, and has bw = pw (2 tw)^2."""
+
+    def decode(self, raw: Tensor, input_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Turns [B, A * (5 + C), H, W] into xyxy boxes [B, H * W * A, 4] and scores [B, H * W * A, C].
+
+        `input_size` is the (height, width) of the network's input, in whose pixels the boxes are.
+        """
+        rows, columns = raw.shape[2:]
+        # Half precision cannot tell neighbouring pixels apart.
+        raw = raw.to(torch.promote_types(raw.dtype, torch.float32))
+        raw = raw.permute(0, 2, 3, 1).unflatten(3, (len(self.anchors), 5 + self.class_count))
+        unit = raw if self.squashed else raw.sigmoid()
+
+        cell_size = raw.new_tensor([input_size[1] / columns, input_size[0] / rows])
+        offsets = (unit[..., 0:2] - 0.5) * self.centre_range + 0.5
+        centres = (_cell_corners(rows, columns, raw.device) + offsets) * cell_size
+
+        anchors = raw.new_tensor(self.anchors) * (cell_size if self.anchors_in_cells else 1)
+        sizes = anchors * ((2 * unit[..., 2:4]).square() if self.squashed else raw[..., 2:4].exp())
+        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
+
+        class_given_object = raw[..., 5:].softmax(dim=-1) if self.exclusive_classes else unit[..., 5:]
+        scores = unit[..., 4:5] * class_given_object
+        return boxes.flatten(1, 3), scores.flatten(1, 3)
+
+
+def _cell_corners(rows: int, columns: int, device: torch.device) -> Tensor:
+    """(cx, cy) of every cell, as [H, W, 1, 2]."""
+    axes = torch.arange(columns, device=device), torch.arange(rows, device=device)
+    return torch.stack(torch.meshgrid(*axes, indexing="xy"), dim=-1).unsqueeze(2)

@@ -1,0 +1,64 @@
+"""The result type that every detector returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The objects found in one image. Index it like a tensor: `found[found.scores > 0.5]`, `found[:3]`.
+
+    Attributes:
+        boxes: [N,4] as x1, y1, x2, y2 in pixels.
+        scores: [N].
+        labels: [N] integers that index `classes`.
+        classes: The names of all the model's classes.
+        keypoints: [N,K,2] as x, y in pixels, from models that predict them.
+    """
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+    classes: Sequence[str] = field(default=(), repr=False)
+    keypoints: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if self.boxes.ndim != 2 or self.boxes.shape[1] != 4:
+            raise ValueError(f"boxes must be [N, 4], got {list(self.boxes.shape)}")
+        count = len(self.boxes)
+        for name, values in ("scores", self.scores), ("labels", self.labels):
+            if values.shape != (count,):
+                raise ValueError(f"{name} must be [{count}], one for each box, got {list(values.shape)}")
+        if self.labels.is_floating_point():
+            raise ValueError(f"labels must be integers, got {self.labels.dtype}")
+        points = self.keypoints
+        if points is not None and (points.ndim != 3 or points.shape[::2] != (count, 2)):
+            raise ValueError(f"keypoints must be [{count}, K, 2], got {list(points.shape)}")
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, index: int | slice | list[int] | Tensor) -> "Detections":
+        rows = torch.arange(len(self), device=self.boxes.device)[index].reshape(-1)
+        return self._map(lambda values: values[rows])
+
+    @property
+    def names(self) -> list[str]:
+        """The class name of each detection, or its label as text if `classes` has no such entry."""
+        known = range(len(self.classes))
+        return [self.classes[label] if label in known else str(label) for label in self.labels.tolist()]
+
+    def to(self, device: torch.device | str) -> "Detections":
+        return self._map(lambda values: values.to(device))
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
+        return replace(
+            self,
+            boxes=change(self.boxes),
+            scores=change(self.scores),
+            labels=change(self.labels),
+            keypoints=None if self.keypoints is None else change(self.keypoints),
+        )

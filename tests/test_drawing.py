@@ -1,0 +1,56 @@
+import math
+
+import numpy as np
+import torch
+from PIL import Image
+
+import pydet
+
+
+def detections(boxes, labels=None, classes=("cat", "dog"), **more):
+    boxes = torch.tensor(boxes, dtype=torch.float32).view(-1, 4)
+    labels = torch.tensor(labels or [0] * len(boxes), dtype=torch.int64)
+    return pydet.Detections(boxes, torch.full((len(boxes),), 0.5), labels, classes, **more)
+
+
+def ink(found):
+    return np.array(pydet.draw(Image.new("L", (200, 100)), found))
+
+
+def test_a_box_is_an_outline_with_its_caption_above():
+    drawn = ink(detections([20, 40, 120, 90])).any(axis=2)
+    assert drawn[[40, 90], 20:121].all()
+    assert drawn[40:91, [20, 120]].all()
+    assert not drawn[41:90, 21:120].any()
+    assert drawn[30:39, 20:50].any()
+    assert not drawn[:, :20].any()
+
+
+def test_the_source_is_untouched_and_nothing_found_draws_nothing():
+    source = Image.new("RGB", (50, 50))
+    assert pydet.draw(source, detections([5, 5, 40, 40])).getbbox() is not None
+    assert source.getbbox() is None
+    assert not ink(detections([])).any()
+
+
+def test_classes_differ_in_colour_and_captions_on_one_box_do_not_hide_each_other():
+    drawn = ink(detections([[20, 40, 120, 90]] * 2, labels=[0, 1]))
+    above, below = drawn[35, 20], drawn[48, 20]
+    assert above.any()
+    assert below.any()
+    assert above.tolist() != below.tolist()
+
+
+def test_a_caption_stays_inside_the_picture():
+    drawn = ink(detections([195, 0, 200, 60])).any(axis=2)
+    assert drawn[:12, 165:190].any()
+
+
+def test_keypoints_are_dots():
+    found = detections([20, 40, 120, 90], keypoints=torch.tensor([[[70, 65], [math.nan, 0]]]))
+    assert ink(found)[65, 70].any()
+
+
+def test_odd_boxes_and_names_are_drawn_or_left_out():
+    assert not ink(detections([0, 0, math.nan, math.inf])).any()
+    assert ink(detections([[90, 80, 10, 20], [-1e30, -1e30, 1e30, 1e30]], classes=["猫 [/b] {x}\n$"])).any()
