@@ -5,11 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from pydet.nn.convolution import Activation, ConvBlock, identity
+from pydet.nn.convolution import ConvBlock, identity
+from pydet.nn.cpu_convolutions import pointwise, winograd
 
 Step = Callable[..., Tensor]
 
-_NARROWEST_FAST_PRODUCT = 16
+# With fewer channels Winograd's transforms cost more than they save.
+_WINOGRAD_CHANNELS = 128
 
 
 def can_fold_for(features: Tensor) -> bool:
@@ -40,15 +42,21 @@ def _is_ordinary(block: ConvBlock) -> bool:
 
 
 def _fold_block(block: ConvBlock) -> Step:
-    conv, activation = block.conv, block.activation
-    kernel, bias = _kernel_and_bias(conv, block.norm)
+    convolve = _convolution(block.conv, *_kernel_and_bias(block.conv, block.norm))
+    activation = block.activation
+    return convolve if activation is identity else lambda features: activation(convolve(features))
+
+
+def _convolution(conv: nn.Conv2d, kernel: Tensor, bias: Tensor) -> Step:
+    size = kernel.shape[2:]
     stride, padding, dilation, groups = conv.stride, conv.padding, conv.dilation, conv.groups
-    if kernel.shape[2:] == stride == (1, 1) and padding == (0, 0) and groups == 1:
-        return _pointwise(kernel.flatten(1).T.contiguous(), bias, activation)
+    if stride == dilation == (1, 1) and groups == 1:
+        if size == (1, 1) and padding == (0, 0):
+            return pointwise(kernel, bias)
+        if size == (3, 3) and padding == (1, 1) and min(kernel.shape[:2]) >= _WINOGRAD_CHANNELS:
+            return winograd(kernel, bias)
     kernel = kernel.contiguous(memory_format=torch.channels_last)
-    return lambda features: activation(
-        torch.conv2d(features, kernel, bias, stride, padding, dilation, groups)
-    )
+    return lambda features: torch.conv2d(features, kernel, bias, stride, padding, dilation, groups)
 
 
 def _kernel_and_bias(conv: nn.Conv2d, norm: nn.BatchNorm2d | None) -> tuple[Tensor, Tensor]:
@@ -60,25 +68,3 @@ def _kernel_and_bias(conv: nn.Conv2d, norm: nn.BatchNorm2d | None) -> tuple[Tens
     assert norm.running_var is not None
     scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
     return conv.weight * scale.view(-1, 1, 1, 1), (bias - norm.running_mean) * scale + norm.bias
-
-
-def _pointwise(matrix: Tensor, bias: Tensor, activation: Activation) -> Step:
-    """A 1 x 1 convolution as one matrix product over pixels, which spares a convolution's set-up time."""
-    inputs, outputs = matrix.shape
-    # With few output channels the vector lanes would idle, so several pixels share a row.
-    pack = max(1, _NARROWEST_FAST_PRODUCT // outputs)
-    operands = {1: (matrix, bias), pack: (torch.block_diag(*[matrix] * pack), bias.repeat(pack))}
-
-    def convolve(features: Tensor) -> Tensor:
-        batch, _, height, width = features.shape
-        pixels_in_row = 1 if height * width % pack else pack
-        weights, shift = operands[pixels_in_row]
-        pixels, row = batch * height * width, pixels_in_row * inputs
-        # One as_strided each way, where permute and reshape would be two calls.
-        dense = features.contiguous(memory_format=torch.channels_last)
-        rows = dense.as_strided((pixels // pixels_in_row, row), (row, 1))
-        product = activation(torch.addmm(shift, rows, weights))
-        strides = (height * width * outputs, 1, width * outputs, outputs)
-        return product.as_strided((batch, outputs, height, width), strides)
-
-    return convolve

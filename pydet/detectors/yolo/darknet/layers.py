@@ -8,13 +8,22 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet.nn import Activation, identity
+from pydet.nn.folding import can_fold_for
+
+
+def mish_(features: Tensor) -> Tensor:
+    """x tanh(ln(1 + e^x)), in CPU inference as x - 2x / ((1 + e^x)^2 + 1), which has no logarithm or tanh."""
+    if not can_fold_for(features):
+        return F.mish(features, inplace=True)
+    return features.addcdiv_(features, features.exp().add_(1).square_().add_(1), value=-2)
+
 
 ACTIVATIONS: dict[str, Activation] = {
     "elu": F.elu_,
     "leaky": partial(F.leaky_relu_, negative_slope=0.1),
     "linear": identity,
     "logistic": torch.sigmoid_,
-    "mish": partial(F.mish, inplace=True),
+    "mish": mish_,
     "relu": torch.relu_,
     "relu6": partial(F.relu6, inplace=True),
     "swish": partial(F.silu, inplace=True),
@@ -69,7 +78,9 @@ class MaxPool(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         before, after = self.padding // 2, (self.padding + 1) // 2
-        if before == after:
+        # The usual 2 x 2 pooling of an even grid never reaches its padding, and is spared the copy.
+        reached = any((side + 2 * before - self.size + 1) % self.stride == 0 for side in features.shape[2:])
+        if before == after or not reached:
             return F.max_pool2d(features, self.size, self.stride, before)
         padded = F.pad(features, (before, after, before, after), value=-math.inf)
         return F.max_pool2d(padded, self.size, self.stride)

@@ -13,6 +13,7 @@ STEM = net(48, 32) + conv(8, 3, stride=2)
 BODIES = {
     **{name: conv(8, 3, name) for name in ("linear", "leaky", "relu", "logistic", "mish", "swish", "tanh")},
     "no batch norm": conv(8, 3, batch_normalize=0),
+    "wide 3 x 3": conv(128) + conv(136, 3),
     "depthwise": conv(8, 5, groups=8, stride=2),
     "grouped 1 x 1": conv(12, groups=4),
     "strided 1 x 1": conv(6, stride=2),

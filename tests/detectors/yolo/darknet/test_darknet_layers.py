@@ -15,6 +15,13 @@ def test_activations(name, expected):
     assert ACTIVATIONS[name](torch.tensor([-1.0, 2, 7])).tolist() == pytest.approx(expected)
 
 
+def test_mish_in_inference_at_any_magnitude():
+    values = torch.cat([torch.linspace(-30, 30, 601), torch.tensor([-1e30, 100, 1e30])])
+    with torch.no_grad():
+        result = ACTIVATIONS["mish"](values.clone())
+    torch.testing.assert_close(result, values * torch.tanh(torch.nn.functional.softplus(values)))
+
+
 def test_max_pooling_pads_the_bottom_right_with_minus_infinity():
     features = torch.tensor([[[[-1.0, -2], [-3, -4]]]])
     assert MaxPool(2, 1, padding=1)(features).tolist() == features.tolist()
