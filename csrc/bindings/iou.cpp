@@ -1,0 +1,58 @@
+#include "bindings/backend.h"
+
+namespace pydet {
+namespace {
+
+BoxPairs checked_pairs(const Argument& boxes1, const Argument& boxes2, int64_t kind, int64_t format,
+                       double eps) {
+  const bool batched = boxes1.dim() == 3;
+  boxes1.require(boxes1.has_shape({kAny, 4}) || boxes1.has_shape({kAny, kAny, 4}), "[..., N, 4]");
+  boxes2.require(batched ? boxes2.has_shape({boxes1.size(0), kAny, 4}) : boxes2.has_shape({kAny, 4}),
+                 "[..., M, 4] to go with boxes1 of shape ", boxes1);
+  boxes2.require_device_of(boxes1);
+  if (kind < 0 || kind > int(IouKind::Complete)) refuse("kind must be from 0 to 3, got ", kind);
+  if (format < 0 || format > int(BoxFormat::Cxcywh)) refuse("format must be from 0 to 2, got ", format);
+  if (!(eps >= 0 && std::isfinite(eps))) refuse("eps must be finite and not negative, got ", eps);
+  return {boxes1.floats(!batched), boxes2.floats(!batched), IouKind(kind), BoxFormat(format), eps};
+}
+
+DType arithmetic_type(const BoxPairs& pairs) { return pairs.is_double() ? DType::Float64 : DType::Float32; }
+
+// [B, N, columns], without B if the boxes came without.
+Result result_by_box(const Backend& backend, const BoxPairs& pairs, bool batched, int64_t columns) {
+  const int64_t sizes[] = {pairs.boxes1.size[0], pairs.boxes1.size[1], columns};
+  return backend.result(arithmetic_type(pairs), Sizes(sizes + !batched, 2 + batched));
+}
+
+Tensor box_iou(const Tensor& boxes1, const Tensor& boxes2, int64_t kind, int64_t format, double eps) {
+  const BoxPairs pairs = checked_pairs({"boxes1", boxes1}, {"boxes2", boxes2}, kind, format, eps);
+  Backend backend(boxes1);
+  const Result matrix = result_by_box(backend, pairs, boxes1.dim() == 3, pairs.boxes2.size[1]);
+  backend.solve(IouForward{pairs, matrix.view.data});
+  return matrix.tensor;
+}
+
+Tensor box_iou_backward(const Tensor& grad_tensor, const Tensor& boxes1, const Tensor& boxes2, int64_t kind,
+                        int64_t format, double eps) {
+  const Argument grad("grad", grad_tensor), first("boxes1", boxes1);
+  const BoxPairs pairs = checked_pairs(first, {"boxes2", boxes2}, kind, format, eps);
+  const bool batched = first.dim() == 3;
+  const int64_t rows = pairs.boxes1.size[1], columns = pairs.boxes2.size[1];
+  grad.require(batched ? grad.has_shape({first.size(0), rows, columns}) : grad.has_shape({rows, columns}),
+               "[..., ", rows, ", ", columns, "]");
+  grad.require_device_of(first);
+
+  Backend backend(boxes1);
+  const Result gradient = result_by_box(backend, pairs, batched, 4);
+  backend.solve(IouBackward{pairs, grad.exactly(arithmetic_type(pairs), !batched), gradient.view.data});
+  return gradient.tensor;
+}
+
+PYDET_KERNELS(library) {
+  library.impl("box_iou", TORCH_BOX(&box_iou));
+  library.impl("box_iou.inference", TORCH_BOX(&box_iou));
+  library.impl("box_iou_backward", TORCH_BOX(&box_iou_backward));
+}
+
+}  // namespace
+}  // namespace pydet

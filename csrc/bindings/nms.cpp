@@ -1,0 +1,83 @@
+#include "bindings/backend.h"
+
+namespace pydet {
+namespace {
+
+// Checks all but the shapes. A single image gets a batch axis.
+Nms checked_nms(const Argument& boxes, const Argument& scores, const std::optional<Argument>& labels,
+                double iou_threshold, bool batched) {
+  scores.require_device_of(boxes);
+  if (labels) labels->require_device_of(boxes);
+  if (!(iou_threshold >= 0 && iou_threshold <= 1))
+    refuse("iou_threshold must be from 0 to 1, got ", iou_threshold);
+  Nms problem{};
+  problem.boxes = boxes.floats(!batched);
+  problem.scores = scores.floats(!batched);
+  if (labels) problem.labels = labels->exactly(DType::Int64, !batched);
+  problem.iou_threshold = iou_threshold;
+  if (problem.candidates() > kLargestInt32) {
+    refuse("scores must have fewer than 2^31 values an image, got shape ", scores);
+  }
+  return problem;
+}
+
+Tensor nms(const Tensor& boxes_tensor, const Tensor& scores_tensor, std::optional<Tensor> labels_tensor,
+           double iou_threshold) {
+  const Argument boxes("boxes", boxes_tensor), scores("scores", scores_tensor);
+  const std::optional<Argument> labels = optional_argument("idxs", labels_tensor);
+  boxes.require(boxes.has_shape({kAny, 4}) || boxes.has_shape({0}), "[N, 4]");
+  const int64_t size = boxes.size(0);
+  scores.require(scores.has_shape({size}), "[", size, "], one for each box");
+  if (labels) labels->require(labels->has_shape({size}), "[", size, "], one for each box");
+  Nms problem = checked_nms(boxes, scores, labels, iou_threshold, false);
+
+  Backend backend(boxes_tensor);
+  if (size == 0) return backend.result(DType::Int64, {size}).tensor;
+  return backend.list(size, [&](int64_t* index, int64_t* count) {
+    problem.max_det = size, problem.index = index, problem.count = count;
+    backend.solve(problem);
+  });
+}
+
+std::tuple<Tensor, Tensor, Tensor> nms_padded(const Tensor& boxes_tensor, const Tensor& scores_tensor,
+                                              std::optional<Tensor> labels_tensor, double iou_threshold,
+                                              std::optional<double> score_threshold, int64_t max_det) {
+  const Argument boxes("boxes", boxes_tensor), scores("scores", scores_tensor);
+  const std::optional<Argument> labels = optional_argument("labels", labels_tensor);
+  boxes.require(boxes.has_shape({kAny, kAny, 4}), "[B, N, 4]");
+  const int64_t images = boxes.size(0), size = boxes.size(1);
+  scores.require(scores.has_shape({images, size}) || scores.has_shape({images, size, kAny}),
+                 "[B, N] or [B, N, C] to go with boxes of shape ", boxes);
+  if (labels && scores.dim() == 3) refuse("labels must be None when scores has a class axis, as in ", scores);
+  if (labels) labels->require(labels->has_shape({images, size}), "[B, N] to go with boxes of shape ", boxes);
+  if (max_det < 0) refuse("max_det must not be negative, got ", max_det);
+  Nms problem = checked_nms(boxes, scores, labels, iou_threshold, true);
+  if (score_threshold) {
+    if (std::isnan(*score_threshold)) refuse("score_threshold must be a number, got nan");
+    problem.has_score_threshold = true;
+    // Rounded as in `scores > score_threshold`.
+    with_storage_type(problem.scores.dtype, [&](auto stored) {
+      using S = decltype(stored);
+      problem.score_threshold = Wide<S>(S(Wide<S>(*score_threshold)));
+    });
+  }
+
+  Backend backend(boxes_tensor);
+  const Result index = backend.result(DType::Int64, {images, max_det});
+  const Result label = backend.result(DType::Int64, {images, max_det});
+  const Result count = backend.result(DType::Int64, {images});
+  problem.max_det = max_det;
+  problem.index = index.view.as<int64_t>();
+  problem.label = label.view.as<int64_t>();
+  problem.count = count.view.as<int64_t>();
+  backend.solve(problem);
+  return {index.tensor, label.tensor, count.tensor};
+}
+
+PYDET_KERNELS(library) {
+  library.impl("nms", TORCH_BOX(&nms));
+  library.impl("nms_padded", TORCH_BOX(&nms_padded));
+}
+
+}  // namespace
+}  // namespace pydet

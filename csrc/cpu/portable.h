@@ -1,0 +1,22 @@
+// Everything that the kernels use and that must not be built for a particular instruction set.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "common/roi.h"
+#include "cpu/kernels.h"
+#include "cpu/memory.h"
+#include "cpu/radix_sort.h"

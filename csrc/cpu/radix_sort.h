@@ -1,0 +1,58 @@
+// A stable sort by unsigned key, in linear time.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "common/ranking.h"
+
+namespace pydet::cpu {
+
+// Sorts `items`, with `spare` of the same size to work in, and returns the one that holds the result.
+template <class Key>
+Ranked<Key>* radix_sort(Ranked<Key>* items, Ranked<Key>* spare, int64_t size) {
+  if (size <= 24) {
+    for (int64_t i = 1; i < size; ++i) {
+      for (int64_t j = i; j > 0 && items[j].key < items[j - 1].key; --j) std::swap(items[j], items[j - 1]);
+    }
+    return items;
+  }
+
+  // Only the bits in which keys differ are sorted, in digits that suit the number of items.
+  Key lowest = items[0].key, highest = lowest;
+  for (int64_t i = 1; i < size; ++i) {
+    lowest = std::min(lowest, items[i].key), highest = std::max(highest, items[i].key);
+  }
+  if (lowest == highest) return items;
+  constexpr int kWidestDigit = 11;
+  const auto bit_length = [](uint64_t value) { return 64 - __builtin_clzll(value); };
+  const int key_bits = bit_length(highest - lowest);
+  const int passes = int(ceil_div(key_bits, std::clamp(bit_length(size), 7, kWidestDigit)));
+  const int digit_bits = int(ceil_div(key_bits, passes));
+  const uint32_t digits = 1u << digit_bits;
+
+  uint32_t counts[2][1 << kWidestDigit];
+  const auto digit = [=](Key key, int shift) { return uint32_t((key - lowest) >> shift) & (digits - 1); };
+  std::fill_n(counts[0], digits, 0);
+  for (int64_t i = 0; i < size; ++i) ++counts[0][digit(items[i].key, 0)];
+
+  for (int pass = 0; pass < passes; ++pass) {
+    uint32_t *const place = counts[pass % 2], *const next = counts[(pass + 1) % 2];
+    for (uint32_t d = 0, total = 0; d < digits; ++d) total += std::exchange(place[d], total);
+    const int shift = pass * digit_bits;
+    if (pass + 1 == passes) {
+      for (int64_t i = 0; i < size; ++i) spare[place[digit(items[i].key, shift)]++] = items[i];
+    } else {
+      std::fill_n(next, digits, 0);
+      for (int64_t i = 0; i < size; ++i) {
+        const Ranked<Key> item = items[i];
+        spare[place[digit(item.key, shift)]++] = item;
+        ++next[digit(item.key, shift + digit_bits)];
+      }
+    }
+    std::swap(items, spare);
+  }
+  return items;
+}
+
+}  // namespace pydet::cpu

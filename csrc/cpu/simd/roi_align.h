@@ -1,0 +1,96 @@
+// RoIAlign of one RoI between a slab and a tile.
+#pragma once
+
+#include "cpu/simd/roi_slabs.h"
+
+namespace pydet::cpu {
+namespace {
+
+template <class T>
+class RoiAlign {
+ public:
+  using Problem = RoiAlignOperands;
+  using Axis = AlignAxis<T>;
+  using Entry = Tap<T>;
+
+  explicit RoiAlign(const Problem& problem) : map_width_(problem.map.size[3]) {}
+
+  template <class C>
+  void pool(const RoiPlan<Entry>& plan, const C* slab, C* tile, int64_t /*roi*/, int64_t /*channel*/) const {
+    using V = typename C::Part;
+    for_each_bin(plan, [=](int64_t bin, Taps rows, Taps columns) __attribute__((always_inline)) {
+      C sum{};
+      for (int32_t i = 0; i < rows.count; ++i) {
+        const C* const row = slab + rows.taps[i].pixel * map_width_;
+        const V row_weight(rows.taps[i].weight);
+        for (int32_t j = 0; j < columns.count; ++j) {
+          const C& pixel = row[columns.taps[j].pixel];
+          const V weight = row_weight * V(columns.taps[j].weight);
+          PYDET_UNROLL
+          for (int k = 0; k < C::kParts; ++k)
+            sum.parts[k] = multiply_add(weight, pixel.parts[k], sum.parts[k]);
+        }
+      }
+      PYDET_UNROLL
+      for (int k = 0; k < C::kParts; ++k) tile[bin].parts[k] = sum.parts[k];
+    });
+  }
+
+  template <class C>
+  void spread(const RoiPlan<Entry>& plan, const C* tile, C* slab, int64_t /*roi*/,
+              int64_t /*channel*/) const {
+    using V = typename C::Part;
+    for_each_bin(plan, [=](int64_t bin, Taps rows, Taps columns) __attribute__((always_inline)) {
+      for (int32_t i = 0; i < rows.count; ++i) {
+        C* const row = slab + rows.taps[i].pixel * map_width_;
+        C grad;
+        PYDET_UNROLL
+        for (int k = 0; k < C::kParts; ++k) grad.parts[k] = V(rows.taps[i].weight) * tile[bin].parts[k];
+        for (int32_t j = 0; j < columns.count; ++j) {
+          C& pixel = row[columns.taps[j].pixel];
+          const V weight(columns.taps[j].weight);
+          PYDET_UNROLL
+          for (int k = 0; k < C::kParts; ++k)
+            pixel.parts[k] = multiply_add(weight, grad.parts[k], pixel.parts[k]);
+        }
+      }
+    });
+  }
+
+ private:
+  struct Taps {
+    const Entry* taps;
+    int32_t count;
+  };
+
+  // Calls body(bin, rows, columns). The usual numbers of columns are constants, so their loop unrolls.
+  template <class Body>
+  PYDET_INLINE static void for_each_bin(const RoiPlan<Entry>& plan, Body body) {
+    if (plan.x.length == 2) return for_each_bin(plan, 2, body);
+    if (plan.x.length == 3) return for_each_bin(plan, 3, body);
+    if (plan.x.length == 4) return for_each_bin(plan, 4, body);
+    for_each_bin(plan, plan.x.length, body);
+  }
+
+  template <class Body>
+  PYDET_INLINE static void for_each_bin(const RoiPlan<Entry> plan, int32_t columns, Body body) {
+    for (int64_t y = 0, bin = 0; y < plan.y.bins; ++y) {
+      int32_t rows = columns > 0 ? plan.y.length : 0;
+      while (rows > 0 && plan.y[y][rows - 1].weight == 0) --rows;
+      for (int64_t x = 0; x < plan.x.bins; ++x, ++bin) {
+        const bool on_map = rows > 0 && plan.x[x]->weight > 0;
+        body(bin, Taps{plan.y[y], on_map ? rows : 0}, Taps{plan.x[x], columns});
+      }
+    }
+  }
+
+  const int64_t map_width_;
+};
+
+void run(const RoiAlignForward& problem, const Threads& threads) { pool_rois<RoiAlign>(problem, threads); }
+void run(const RoiAlignBackward& problem, const Threads& threads) {
+  spread_gradients<RoiAlign>(problem, threads);
+}
+
+}  // namespace
+}  // namespace pydet::cpu
