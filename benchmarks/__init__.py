@@ -1,0 +1,1 @@
+"""Timings of pydet beside its peers. See docs/benchmarks.md."""

@@ -1,0 +1,9 @@
+"""An operator's inputs, with the ways in which pydet and torchvision compute its result."""
+
+from benchmarks.problems.base import Case, Entry, Problem
+from benchmarks.problems.iou import Iou, IouBackward
+from benchmarks.problems.match import Match
+from benchmarks.problems.nms import Nms
+from benchmarks.problems.roi import Roi, RoiBackward
+
+__all__ = ["Case", "Entry", "Iou", "IouBackward", "Match", "Nms", "Problem", "Roi", "RoiBackward"]
