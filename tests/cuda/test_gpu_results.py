@@ -1,4 +1,4 @@
-"""With all threads really running at once, the kernels give the CPU's results, and the same ones each time."""
+"""With threads that really run at once, the kernels give the CPU's results, and repeatably."""
 
 import pytest
 import torch

@@ -30,8 +30,7 @@ COMMON_FLAGS = (
 )
 # The runtime changes stacks, which hardened builds take for an attack.
 RUNTIME_FLAGS = ("-O2", f"-I{HERE}", "-fcf-protection=none", "-U_FORTIFY_SOURCE")
-# nvcc, too, includes cuda_runtime.h unasked.
-KERNEL_FLAGS = ("-O1", "-xc++", "-include", "cuda_runtime.h", "-fno-strict-aliasing")
+KERNEL_FLAGS = ("-O1", "-xc++", "-include", "device_pass.h", "-fno-strict-aliasing")
 BINDING_FLAGS = ("-O0", "-DPYDET_CUDA", "-DUSE_CUDA", "-DPYDET_DISPATCH_KEY=CPU")
 
 

@@ -19,6 +19,7 @@ FAULTS = {
     "shared_memory_not_cleared": (RACE, "use of shared memory that this block has not written"),
     "lost_atomic_in_block": (RACE, "race on shared memory: a read meets a write"),
     "lost_atomic_in_grid": (RACE, "a read meets a write by thread 0 of another block"),
+    "two_writers_of_a_struct": (RACE, "race on global memory: a write meets a write"),
     "read_among_atomics": (RACE, "race on global memory: an atomic meets a read"),
     "global_overrun": (MEMORY, "heap-buffer-overflow"),
     "shared_overrun": (MEMORY, "global-buffer-overflow"),

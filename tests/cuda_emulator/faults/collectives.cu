@@ -38,6 +38,7 @@ __global__ void check_intrinsics(int* right, unsigned long long* extremes) {
   ok &= __syncthreads_or(rank == 40) != 0;
   ok &= __syncthreads_or(false) == 0;
   ok &= __popc(0xf0f0) == 8 && __ffs(0) == 0 && __ffs(8) == 4 && __clz(0) == 32 && __clz(1) == 31;
+  ok &= min(1.f, NAN) == 1 && min(NAN, 1.f) == 1 && max(1.f, NAN) == 1 && max(NAN, 1.f) == 1;
   atomicMin(extremes, big + rank);
   atomicMax(extremes + 1, big + rank);
   right[rank] = ok;

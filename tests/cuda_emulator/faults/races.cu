@@ -59,6 +59,21 @@ __global__ void count_and_read(int* total, int* seen, bool wait) {
   seen[threadIdx.x] = *total;
 }
 
+struct Powers {
+  double values[8];
+};
+
+__device__ Powers powers_of(double base) {
+  Powers powers;
+  for (int k = 0; k < 8; ++k) powers.values[k] = pow(base, k);
+  return powers;
+}
+
+__global__ void store_returned_structs(Powers* powers, unsigned writers) {
+  if (threadIdx.x < writers) powers[0] = powers_of(2 + threadIdx.x);
+  if (threadIdx.x < writers) powers[1] = powers_of(3 + threadIdx.x);
+}
+
 }  // namespace
 
 SAMPLE(no_barrier_before_read) { return restores_values(faulty ? kFirstBarrier : kNothing); }
@@ -68,6 +83,12 @@ SAMPLE(warp_barrier_too_narrow) { return swaps_partners(faulty ? 16 : 8, 0xffff)
 SAMPLE(shared_memory_not_cleared) { return counts_threads(!faulty, true, true); }
 SAMPLE(lost_atomic_in_block) { return counts_threads(true, !faulty, true); }
 SAMPLE(lost_atomic_in_grid) { return counts_threads(true, true, !faulty); }
+
+SAMPLE(two_writers_of_a_struct) {
+  std::vector<Powers> powers(2);
+  launch(store_returned_structs, 1, 32, powers.data(), faulty ? 2 : 1);
+  return powers[0].values[3] == 8 && powers[1].values[3] == 27;
+}
 
 SAMPLE(read_among_atomics) {
   std::vector<int> total{0}, seen(64);

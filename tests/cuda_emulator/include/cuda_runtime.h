@@ -9,7 +9,8 @@
 #include <cstring>
 #include <utility>
 
-#define __global__
+// Calls are inlined, since g++ tells the race checker nothing of a struct that a call takes or returns.
+#define __global__ __attribute__((flatten))
 #define __device__
 #define __host__
 #define __forceinline__ inline
@@ -151,6 +152,17 @@ template <typename T>
 T __shfl_down_sync(unsigned mask, T value, unsigned delta) {
   const unsigned lane = emulator::lane();
   return __shfl_sync(mask, value, lane + delta < emulator::kWarpSize ? lane + delta : lane);
+}
+
+// Unlike std::min and std::max, these pass over a NaN on either side.
+template <typename T>
+T min(T a, T b) {
+  return a < b || b != b ? a : b;
+}
+
+template <typename T>
+T max(T a, T b) {
+  return a > b || b != b ? a : b;
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
