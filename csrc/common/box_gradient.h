@@ -1,4 +1,4 @@
-// The derivative of iou_variant(a, b) by a's corners. At ties it follows PyTorch's autograd.
+// The derivative of iou_variant(a, b) by a's corners. Tied coordinates share it, as in autograd.
 #pragma once
 
 #include "common/box.h"
@@ -34,8 +34,8 @@ PYDET_INLINE V inverse_above(V denominator, V floor) {
 
 template <IouKind kKind, class V>
 PYDET_INLINE void lengths_to_corners(const AxisGradient<V>& by, V a1, V a2, V b1, V b2, V& by_a1, V& by_a2) {
-  const V shared = select(minimum(a2, b2) >= maximum(a1, b1), by.shared, V(0));
-  const V own = select(a2 >= a1, by.own, V(0));
+  const V shared = select(minimum(a2, b2) > maximum(a1, b1), by.shared, V(0));
+  const V own = select(a2 > a1, by.own, V(0));
   by_a1 = V(0) - (shared * share(a1, b1) + own);
   by_a2 = shared * share(b2, a2) + own;
   if (kKind == IouKind::Plain) return;

@@ -81,7 +81,7 @@ struct GradientTiles {
 
 // Writes partial[split, image, box, 4]. Sums have a fixed order, so they repeat exactly.
 template <class T, IouKind kKind>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     iou_gradient_kernel(IouBackward problem, GradientTiles tiles, T* partial) {
   __shared__ AngledBox<T> others[kThreads];
   __shared__ CornerGradient<T> sums[kThreads];

@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(kRoiThreads)
 }
 
 template <class S>
-__global__ void __launch_bounds__(kRoiThreads)
+__global__ void __launch_bounds__(kRoiThreads, 3)
     spread_by_channels_kernel(RoiAlignOperands problem, View sums, unsigned parts) {
   using T = Wide<S>;
   using Lanes = LanesFor<S, RoiAlign<T>>;

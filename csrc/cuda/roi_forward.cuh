@@ -56,7 +56,7 @@ template <class S, class Operator>
 using LanesFor = ChannelLanes<sizeof(Wide<S>) == 4 && !Operator::kHasPlaces ? kWarp : kWarp / 2>;
 
 template <class S, class Operator>
-__global__ void __launch_bounds__(kRoiThreads)
+__global__ void __launch_bounds__(kRoiThreads, 4)
     pool_by_channels_kernel(typename Operator::Problem problem, unsigned parts) {
   using T = Wide<S>;
   using Lanes = LanesFor<S, Operator>;

@@ -10,6 +10,7 @@ namespace pydet::cuda {
 namespace {
 
 constexpr int kOrderedWarps = 4;
+constexpr int kOrderedThreads = kOrderedWarps * kWarp;
 constexpr int kWindowThreads = 128;
 
 struct Window {
@@ -38,7 +39,7 @@ __global__ void __launch_bounds__(kWindowThreads)
 }
 
 template <class S, class Spreader>
-__global__ void __launch_bounds__(kOrderedWarps* kWarp)
+__global__ void __launch_bounds__(kOrderedThreads, 8)
     ordered_backward_kernel(typename Spreader::Problem problem, const Window* windows) {
   __shared__ Wide<S> all_sums[kOrderedWarps][kWarp][kWarp + 1];
   auto& sums = all_sums[warp_index()];  // [channel][pixel]
@@ -84,7 +85,7 @@ void spread_in_order(const typename Spreader::Problem& problem, Context& context
   launch(context, window_kernel<Spreader>, ceil_div(rois, kWindowThreads), kWindowThreads, problem, windows);
   const int64_t blocks = map.size[0] * ceil_div(map.size[1], kWarp) * ceil_div(map.size[2], kOrderedWarps) *
                          ceil_div(map.size[3], kWarp);
-  launch(context, ordered_backward_kernel<S, Spreader>, blocks, kOrderedWarps * kWarp, problem, windows);
+  launch(context, ordered_backward_kernel<S, Spreader>, blocks, kOrderedThreads, problem, windows);
 }
 
 }  // namespace
