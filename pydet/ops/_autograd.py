@@ -4,6 +4,7 @@ The backward kernels have no derivatives of their own. When a graph of the gradi
 (`create_graph=True`), their plain-PyTorch twins run instead.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +17,10 @@ from pydet.ops._arguments import is_channels_last
 Gradients = tuple[Tensor | None, ...]
 
 
+def _kernel(native: Callable[..., Tensor], twin: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return twin if torch.is_grad_enabled() else native
+
+
 def _save_box_iou(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:2])
     ctx.options = inputs[2:]
@@ -23,7 +28,7 @@ def _save_box_iou(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _box_iou_backward(ctx: Any, grad: Tensor) -> Gradients:
     boxes1, boxes2 = ctx.saved_tensors
-    backward = _twins.box_iou_backward if torch.is_grad_enabled() else _native.box_iou_backward
+    backward = _kernel(_native.box_iou_backward, _twins.box_iou_backward)
     grad1 = backward(grad, boxes1, boxes2, *ctx.options) if ctx.needs_input_grad[0] else None
     # Every kind of IoU is symmetric, so one kernel serves both sides.
     grad2 = backward(grad.mT, boxes2, boxes1, *ctx.options) if ctx.needs_input_grad[1] else None
@@ -38,9 +43,18 @@ def _save_roi_align(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _roi_align_backward(ctx: Any, grad: Tensor) -> Gradients:
-    backward = _twins.roi_align_backward if torch.is_grad_enabled() else _native.roi_align_backward
-    arguments = (grad, *ctx.saved_tensors, *ctx.options, torch.are_deterministic_algorithms_enabled())
-    return backward(*arguments), None, None, None, None, None, None, None
+    backward = _kernel(_native.roi_align_backward, _twins.roi_align_backward)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    return (
+        backward(grad, *ctx.saved_tensors, *ctx.options, deterministic),
+        None,
+        None,
+        None,
+        None,
+        None,
+        None,
+        None,
+    )
 
 
 def _save_roi_pool(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -56,9 +70,9 @@ def _save_roi_pool(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
 def _roi_pool_backward(ctx: Any, grad: Tensor | None, _: None) -> Gradients:
     if grad is None:
         return (None,) * 7
-    backward = _twins.roi_pool_backward if torch.is_grad_enabled() else _native.roi_pool_backward
-    arguments = (grad, *ctx.saved_tensors, *ctx.options, torch.are_deterministic_algorithms_enabled())
-    return backward(*arguments), None, None, None, None, None, None
+    backward = _kernel(_native.roi_pool_backward, _twins.roi_pool_backward)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    return backward(grad, *ctx.saved_tensors, *ctx.options, deterministic), None, None, None, None, None, None
 
 
 register_autograd(_native.box_iou, _box_iou_backward, setup_context=_save_box_iou)

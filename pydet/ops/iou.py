@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from pydet.ops import _native
@@ -16,6 +15,7 @@ from pydet.ops._arguments import (
     common_shape,
     format_code,
 )
+from pydet.ops._modes import is_transformed, may_need_gradient
 from pydet.ops.reference.iou import iou_matrix
 
 
@@ -47,12 +47,21 @@ def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str
 
 
 def _matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> Tensor:
-    if boxes1.dim() > 2 or boxes2.dim() > 2:
-        return _batched_matrix(boxes1, boxes2, kind, fmt, eps)
-    return _run(boxes1, boxes2, kind, fmt, eps)
+    dims1, dims2 = boxes1.dim(), boxes2.dim()
+    if not (dims1 == dims2 == 2 or (dims1 == dims2 == 3 and boxes1.shape[0] == boxes2.shape[0])):
+        return _broadcast_matrix(boxes1, boxes2, kind, fmt, eps)
+    if is_transformed():
+        return iou_matrix(boxes1, boxes2, kind, fmt, eps)
+    if not (boxes1.is_floating_point() and boxes2.is_floating_point()):
+        dtype = arithmetic_dtype(boxes1, boxes2)
+        boxes1, boxes2 = boxes1.to(dtype), boxes2.to(dtype)
+    code = 0 if fmt == "xyxy" else format_code(fmt)
+    if may_need_gradient(boxes1.requires_grad or boxes2.requires_grad):
+        return _native.box_iou(boxes1, boxes2, kind, code, eps)
+    return _native.box_iou_inference(boxes1, boxes2, kind, code, eps)
 
 
-def _batched_matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> Tensor:
+def _broadcast_matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> Tensor:
     """The kernel knows one batch dimension, so broadcast the leading ones and fold them into it."""
     check_boxes("boxes1", boxes1, min_dims=2)
     check_boxes("boxes2", boxes2, min_dims=2)
@@ -62,18 +71,4 @@ def _batched_matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: fl
     dtype = arithmetic_dtype(boxes1, boxes2)
     boxes1 = boxes1.to(dtype).expand(*batch, rows, 4).reshape(images, rows, 4)
     boxes2 = boxes2.to(dtype).expand(*batch, columns, 4).reshape(images, columns, 4)
-    return _run(boxes1, boxes2, kind, fmt, eps).view(*batch, rows, columns)
-
-
-def _run(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> Tensor:
-    code = format_code(fmt)
-    if not (boxes1.is_floating_point() and boxes2.is_floating_point()):
-        dtype = arithmetic_dtype(boxes1, boxes2)
-        boxes1, boxes2 = boxes1.to(dtype), boxes2.to(dtype)
-    if torch._C._are_functorch_transforms_active():  # torch.func cannot differentiate a custom op
-        return iou_matrix(boxes1, boxes2, kind, fmt, eps)
-    # A recorded graph may be differentiated later, whatever its example inputs required.
-    recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    if recording or ((boxes1.requires_grad or boxes2.requires_grad) and torch.is_grad_enabled()):
-        return _native.box_iou(boxes1, boxes2, kind, code, eps)
-    return _native.box_iou_inference(boxes1, boxes2, kind, code, eps)
+    return _matrix(boxes1, boxes2, kind, fmt, eps).view(*batch, rows, columns)

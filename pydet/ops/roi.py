@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pydet.ops import _native
+from pydet.ops import _native, reference
 from pydet.ops._arguments import as_height_and_width, as_rois, wants_channels_last
+from pydet.ops._modes import call_lightly, is_transformed
 
 
 def roi_align(
@@ -33,10 +34,14 @@ def roi_align(
     Returns:
         [K, C, height, width] in the dtype of `input`, differentiable with respect to `input`.
     """
-    height, width = as_height_and_width(output_size)
+    if is_transformed():
+        return reference.roi_align(
+            input, boxes, output_size, spatial_scale, sampling_ratio, aligned, memory_format
+        )
+    rois, size = as_rois(boxes, input), as_height_and_width(output_size)
     channels_last = wants_channels_last(memory_format, input)
-    return _native.roi_align(
-        input, as_rois(boxes, input), spatial_scale, height, width, sampling_ratio, aligned, channels_last
+    return call_lightly(
+        _native.roi_align, input, rois, spatial_scale, *size, sampling_ratio, aligned, channels_last
     )
 
 
@@ -51,12 +56,12 @@ def roi_pool(
 
     Arguments and result are those of `roi_align`. A bin that lies off the map gives 0.
     """
-    height, width = as_height_and_width(output_size)
+    if is_transformed():
+        return reference.roi_pool(input, boxes, output_size, spatial_scale, memory_format)
+    rois, size = as_rois(boxes, input), as_height_and_width(output_size)
     channels_last = wants_channels_last(memory_format, input)
     with_argmax = input.requires_grad and torch.is_grad_enabled()
-    return _native.roi_pool(
-        input, as_rois(boxes, input), spatial_scale, height, width, channels_last, with_argmax
-    )[0]
+    return call_lightly(_native.roi_pool, input, rois, spatial_scale, *size, channels_last, with_argmax)[0]
 
 
 class RoIAlign(nn.Module):

@@ -2,10 +2,11 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from pydet import ops
-from pydet.ops import _library, reference
+from pydet.ops import reference
 
 from . import inputs
 from .inputs import floats, rng
@@ -67,10 +68,10 @@ each_native_op = pytest.mark.parametrize(
 )
 
 
-def run_as(key, op, arguments):
-    """Runs on CPU tensors the kernel that the dispatcher would pick for another device."""
+def run_as_on_another_device(op, arguments):
+    """Runs on CPU tensors the kernel that the dispatcher would pick for a device without compiled kernels."""
     with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
-        return op.redispatch(torch.DispatchKeySet(key), *arguments)
+        return op.redispatch(torch.DispatchKeySet(torch.DispatchKey.XPU), *arguments)
 
 
 @each_native_op
@@ -85,15 +86,7 @@ def test_opcheck(device, name, dtype, last):
 @pytest.mark.parametrize("last", [False, True])
 def test_other_devices_get_the_reference_with_the_same_results(name, last):
     op, arguments = native_calls("cpu", last=last)[name]
-    assert_close(run_as(torch.DispatchKey.XPU, op, arguments), op(*arguments), check_stride=True)
-
-
-@pytest.mark.skipif(_library.cuda_problem() is None, reason="the CUDA kernels are loaded")
-@each_native_op
-def test_cuda_without_its_kernels_is_an_error_with_the_cure(name):
-    with pytest.raises(RuntimeError) as error:
-        run_as(torch.DispatchKey.CUDA, *native_calls("cpu")[name])
-    assert str(error.value) == _library.cuda_problem()
+    assert_close(run_as_on_another_device(op, arguments), op(*arguments), check_stride=True)
 
 
 def detector_step(features, boxes, scores):
@@ -182,3 +175,22 @@ def test_iou_under_function_transforms(device):
     mapped = torch.func.vmap(ops.box_iou, (0, None))(boxes, others)
     assert_close(torch.autograd.grad(mapped.sum(), boxes)[0], expected)
     assert_close(mapped, reference.box_iou(boxes, others))
+
+
+@pytest.mark.parametrize("op", [ops.roi_align, ops.roi_pool])
+def test_roi_ops_under_function_transforms(device, op):
+    features, rois = random_case((2, 3, 5, 6), 4, device)
+    leaf = features.clone().requires_grad_()
+    (expected,) = torch.autograd.grad(op(leaf, rois, 2).sum(), leaf)
+    per_sample = torch.func.vmap(torch.func.grad(lambda maps: op(maps, rois, 2).sum()))
+    assert_close(per_sample(features[None])[0], expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_forward_mode_agrees_with_reverse_mode(device):
+    features, boxes, scores = step_inputs(device, 6)
+    gradients = torch.autograd.grad(detector_step(features, boxes, scores)[0], (features, boxes))
+    with forward_ad.dual_level():
+        duals = map(forward_ad.make_dual, (features, boxes), gradients)
+        slope = forward_ad.unpack_dual(detector_step(*duals, scores)[0]).tangent
+    assert_close(slope, sum(gradient.square().sum() for gradient in gradients), rtol=1e-4, atol=0)

@@ -64,7 +64,8 @@ def paired_iou(corners1: Tensor, corners2: Tensor, kind: int, eps: float) -> Ten
     hull_height = _span(top1, bottom1, top2, bottom2)
     if kind == GENERALIZED:
         hull = hull_width * hull_height
-        return iou - _quotient(hull - union, hull, eps).clamp(0, 1)
+        uncovered = _quotient(hull - union, hull, eps)
+        return iou - (uncovered - uncovered.detach().clamp(max=0))  # rounding alone can take it below 0
 
     shift_x = ((left1 + right1) - (left2 + right2)) / 2
     shift_y = ((top1 + bottom1) - (top2 + bottom2)) / 2
@@ -95,7 +96,7 @@ def _finite_corners(boxes: Tensor, fmt: str) -> tuple[Tensor, Tensor]:
 
 
 def _length(start: Tensor, end: Tensor) -> Tensor:
-    return (end - start).clamp(min=0)
+    return (end - start).relu()  # unlike clamp's, its gradient at 0 is the same in every version of torch
 
 
 def _span(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:

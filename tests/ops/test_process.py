@@ -1,7 +1,8 @@
-"""What must not depend on how the CPU kernels are run: threads, instruction set and earlier calls."""
+"""The operators within a process: threads, instruction sets, memory, imports and a missing library."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +18,20 @@ from . import workload
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.large]
 
+PACKAGE = Path(pydet.__file__).parent
+CALL_AS_IF_ON_CUDA = """
+import torch, pydet.ops
+try:
+    cuda = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+    torch.ops.pydet.nms.default.redispatch(cuda, torch.zeros(1, 4), torch.zeros(1), None, 0.5)
+except RuntimeError as error:
+    print(error)
+"""
 
-def run_python(*arguments, **environment):
-    """Runs a fresh interpreter that finds this folder as `ops`, and the same pydet as this one did."""
-    folders = [Path(__file__).parents[1], Path(pydet.__file__).parents[1]]
+
+def run_python(*arguments, package=PACKAGE, **environment):
+    """Runs a fresh interpreter that finds this folder as `ops`, and `package` as pydet."""
+    folders = [Path(__file__).parents[1], package.parent]
     finished = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=folders[0],
@@ -81,3 +92,8 @@ def test_the_operators_import_none_of_the_extras():
     modules = run_python("-c", "import sys, pydet.ops; print(*sys.modules)").split()
     assert "pydet.ops" in modules
     assert not {"PIL", "rich", "torchvision", "typer", "torch._dynamo"} & set(modules)
+
+
+def test_cuda_without_its_kernels_is_an_error_with_the_cure(tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "pydet", ignore=shutil.ignore_patterns("_C_cuda*"))
+    assert "PYDET_CUDA=1 pip install" in run_python("-c", CALL_AS_IF_ON_CUDA, package=package)

@@ -1,0 +1,27 @@
+"""Which of PyTorch's modes a call is made in. Only private parts of torch can tell."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def is_transformed() -> bool:
+    """Whether torch.func or forward-mode differentiation is at work. Neither can see into a compiled op."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def may_need_gradient(requires_grad: bool) -> bool:
+    """Whether autograd must see a call. A recorded graph may be trained later, whatever it is given now."""
+    return (
+        (requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling() or torch._C._is_tracing()
+    )
+
+
+def call_lightly(op: torch._ops.OpOverload, features: Tensor, *arguments: object) -> Any:
+    """Calls an op, passing over its autograd layer where possible: that takes as long as a small kernel."""
+    if may_need_gradient(features.requires_grad):
+        return op(features, *arguments)
+    with torch._C._AutoDispatchBelowAutograd():
+        return op(features, *arguments)
