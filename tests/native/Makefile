@@ -1,0 +1,62 @@
+# `make` runs all four checks, and `make avx2 ROUNDS=100` one of them on more inputs.
+# Needs an x86-64 machine with AVX2, Debian's clang, libclang-rt-dev, g++-aarch64-linux-gnu and qemu-user, and
+# a `python` that has torch, for its half types. `nehalem` needs pydet to have been built in this checkout.
+ROOT := ../..
+OUT := $(ROOT)/build/native
+ROUNDS := 10
+EMULATED_ROUNDS := 1
+
+X86_CXX := clang++
+ARM_CXX := aarch64-linux-gnu-g++
+TORCH := $(shell python -c "import importlib.util as u; print(*u.find_spec('torch').submodule_search_locations)")
+FLAGS := -std=c++17 -g1 -ffp-contract=off -pthread -Wall -Wextra -Werror -MMD -MP \
+  -I$(ROOT)/csrc -isystem "$(TORCH)/include"
+SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+
+DRIVER := $(patsubst %.cpp,%.o,$(wildcard *.cpp))
+KERNELS := $(patsubst $(ROOT)/%.cpp,%.o,$(wildcard $(ROOT)/csrc/cpu/*.cpp))
+
+.PHONY: all avx2 baseline neon nehalem
+all: avx2 baseline neon nehalem
+
+avx2: $(OUT)/x86/sanitized
+	$< avx2 $(ROUNDS)
+
+baseline: $(OUT)/x86/sanitized
+	PYDET_ISA=baseline $< baseline $(ROUNDS)
+
+# The leak checker needs ptrace, which qemu lacks.
+neon: $(OUT)/arm/sanitized
+	ASAN_OPTIONS=detect_leaks=0 qemu-aarch64 -L /usr/aarch64-linux-gnu $< neon $(EMULATED_ROUNDS)
+
+# The very objects that ship, on a processor without AVX: an instruction that leaked into the baseline faults.
+nehalem: $(OUT)/x86/shipped
+	qemu-x86_64 -cpu Nehalem $< baseline $(EMULATED_ROUNDS)
+
+$(OUT)/x86/sanitized: $(addprefix $(OUT)/x86/,$(KERNELS) $(DRIVER))
+	$(X86_CXX) -pthread $(SANITIZE) $^ -o $@
+
+$(OUT)/arm/sanitized: $(addprefix $(OUT)/arm/,$(KERNELS) $(DRIVER))
+	$(ARM_CXX) -pthread $(SANITIZE) $^ -o $@
+
+$(OUT)/x86/shipped: $(addprefix $(ROOT)/build/objects/pydet._C/,$(KERNELS)) $(addprefix $(OUT)/x86/,$(DRIVER))
+	$(X86_CXX) -pthread $^ -o $@
+
+# Only the kernels are instrumented. Optimising them as well would cost minutes and save seconds.
+$(OUT)/x86/csrc/%.o: $(ROOT)/csrc/%.cpp
+	@mkdir -p $(@D)
+	$(X86_CXX) $(FLAGS) $(SANITIZE) -c $< -o $@
+
+$(OUT)/arm/csrc/%.o: $(ROOT)/csrc/%.cpp
+	@mkdir -p $(@D)
+	$(ARM_CXX) $(FLAGS) $(SANITIZE) -c $< -o $@
+
+$(OUT)/x86/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(X86_CXX) $(FLAGS) -O1 -c $< -o $@
+
+$(OUT)/arm/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(ARM_CXX) $(FLAGS) -O1 -c $< -o $@
+
+-include $(wildcard $(OUT)/*/*.d $(OUT)/*/csrc/cpu/*.d)
