@@ -75,7 +75,7 @@ class CandidateGrid {
 
     // Any function that never falls will do, so this truncates.
     PYDET_INLINE int64_t cell(double position) const {
-      return int64_t(clamp(position * cells_per_unit, -0x1p60, 0x1p60));
+      return int64_t(clamp(position * cells_per_unit, -0x1p58, 0x1p58));
     }
   };
 
