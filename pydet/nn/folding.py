@@ -10,6 +10,18 @@ from pydet.nn.cpu_convolutions import pointwise, winograd
 
 Step = Callable[..., Tensor]
 
+FOLDED_ATTRIBUTES = (
+    "training",
+    "activation",
+    "eps",
+    "stride",
+    "padding",
+    "padding_mode",
+    "dilation",
+    "groups",
+)
+"""The settings that `fold` reads once and builds in."""
+
 # With fewer channels Winograd's transforms cost more than they save.
 _WINOGRAD_CHANNELS = 128
 

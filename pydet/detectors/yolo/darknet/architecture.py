@@ -26,7 +26,7 @@ _HARMLESS = frozenset(
     absolute assisted_excitation beta_nms bias_match burnin_update class_scale cls_normalizer coord_scale
     counters_per_class delta_normalizer dont_update dropblock dropblock_size_abs dropblock_size_rel
     focal_loss grad_centr ignore_thresh iou_loss iou_normalizer iou_thresh iou_thresh_kind jitter
-    label_smooth_eps learning_rate max max_delta noobject_scale obj_normalizer object_scale
+    label_smooth_eps learning_rate mask_scale max max_delta noobject_scale obj_normalizer object_scale
     objectness_smooth onlyforward random rescore resize show_details stopbackward stream thresh
     train_only_bn truth_thresh uc_normalizer wait_stream
     """.split()  # noqa: SIM905

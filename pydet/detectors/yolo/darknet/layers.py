@@ -11,6 +11,10 @@ from pydet.nn import Activation, identity
 from pydet.nn.folding import can_fold_for
 
 
+def leaky_(features: Tensor) -> Tensor:
+    return F.leaky_relu_(features, 0.1)
+
+
 def mish_(features: Tensor) -> Tensor:
     """x tanh(ln(1 + e^x)), in CPU inference as x - 2x / ((1 + e^x)^2 + 1), which has no logarithm or tanh."""
     if not can_fold_for(features):
@@ -20,7 +24,7 @@ def mish_(features: Tensor) -> Tensor:
 
 ACTIVATIONS: dict[str, Activation] = {
     "elu": F.elu_,
-    "leaky": partial(F.leaky_relu_, negative_slope=0.1),
+    "leaky": leaky_,
     "linear": identity,
     "logistic": torch.sigmoid_,
     "mish": mish_,

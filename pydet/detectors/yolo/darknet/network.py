@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pydet.nn.folding import Step, can_fold_for, fold
+from pydet.nn.folding import FOLDED_ATTRIBUTES, Step, can_fold_for, fold
 from pydet.nn.snapshot import Snapshot
 
 IMAGE = -1
@@ -45,7 +45,7 @@ class Network(nn.Module):
         if self.training or not can_fold_for(images):
             return self.layers
         if self._folded is None or not self._folded[0].describes(self.layers):
-            self._folded = Snapshot(self.layers), [fold(layer) for layer in self.layers]
+            self._folded = Snapshot(self.layers, FOLDED_ATTRIBUTES), [fold(layer) for layer in self.layers]
         return self._folded[1]
 
     def __getstate__(self) -> dict[str, Any]:
