@@ -1,8 +1,6 @@
 // Random operands for both RoI operators.
 #pragma once
 
-#include <tuple>
-
 #include "trial.h"
 
 namespace pydet::test {
@@ -75,8 +73,9 @@ class RoiInputs {
     if (trial_.chance(0.2)) low = std::round(low), high = std::round(high);
     if (trial_.chance(0.15)) {
       const double huge = rois.view().dtype == DType::Half ? 6e4 : trial_.pick({3e3, 1e15});
-      std::tie(low, high) = trial_.pick<std::pair<double, double>>(
+      const auto ends = trial_.pick<std::array<double, 2>>(
           {{low, low}, {high, low}, {huge, huge}, {-huge, -huge}, {-huge, huge}, {low, huge}, {huge, -huge}});
+      low = ends[0], high = ends[1];
     }
     rois.set({row, column}, low);
     rois.set({row, column + 2}, high);
