@@ -5,7 +5,7 @@ import torch
 
 
 def greedy_nms(boxes, scores, threshold, labels=None):
-    """The kept indices, as a list, for float32 boxes and finite scores."""
+    """The kept indices, as a list, for finite scores. Boxes are float32, or float64 within 2**60."""
     boxes = boxes.numpy()
     corners = np.where(np.isfinite(boxes).all(1, keepdims=True), boxes, np.float32(0)).clip(
         -(2.0**60), 2.0**60
@@ -15,13 +15,13 @@ def greedy_nms(boxes, scores, threshold, labels=None):
     kept = np.zeros(len(order), bool)
     for group in np.unique(groups):
         members = groups == group
-        kept[members] = _survivors(corners[order[members]], np.float32(threshold))
+        kept[members] = _survivors(corners[order[members]], boxes.dtype.type(threshold))
     return order[kept].tolist()
 
 
 def _survivors(ranked, threshold):
     x1, y1, x2, y2 = ranked.T.copy()
-    zero, tiny = np.float32(0), np.finfo(np.float32).tiny
+    zero, tiny = np.float32(0), np.finfo(ranked.dtype).tiny
     area = np.maximum(x2 - x1, zero) * np.maximum(y2 - y1, zero)
     alive = np.ones(len(ranked), bool)
     for i in range(len(ranked)):

@@ -145,6 +145,16 @@ def test_an_enclosing_box_spans_the_corners_of_an_inverted_one(device):
     assert ops.generalized_box_iou(inverted, square).item() == -(32 - 16) / 32
 
 
+def test_the_sign_of_a_zero_side_does_not_turn_its_aspect_angle(device):
+    points, square = floats([[0, 0, 0, 0], [0, 0, -0.0, -0.0]], device), floats([[0, 0, 1, 1]], device)
+    for result in (
+        ops.complete_box_iou(points, square)[:, 0],
+        reference.complete_box_iou(points, square)[:, 0],
+        1 - ops.complete_box_iou_loss(points, square),
+    ):
+        assert result.tolist() == pytest.approx([-0.3, -0.3])
+
+
 @pytest.mark.parametrize("kind", KINDS[2:])
 def test_eps_is_a_floor(device, kind):
     left, right = floats([[0, 0, 1, 1]], device), floats([[2, 0, 3, 1]], device)

@@ -55,10 +55,12 @@ def test_equal_the_references_ties_included(device, kind, g, make, shape, dtypes
     [(3, 256), (2, 257), (515, 5), pytest.param((300, 1100), marks=pytest.mark.large), (1, 5000)],
     ids=str,
 )
-def test_equal_torchvisions_over_long_sums(device, kind, shape):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_equal_torchvisions_over_long_sums(device, kind, shape, dtype):
     g = rng()
-    boxes1, boxes2 = inputs.scattered(sum(shape), g, canvas=60).to(device).split(shape)
-    assert_gradients_agree(kind, tv, boxes1, boxes2, torch.randn(shape, generator=g))
+    boxes1, boxes2 = inputs.scattered(sum(shape), g, canvas=60).to(device, dtype).split(shape)
+    options = {"eps": 0.0} if kind in KINDS[2:] else {}  # torchvision adds eps, which shows in float64
+    assert_gradients_agree(kind, tv, boxes1, boxes2, torch.randn(shape, generator=g), **options)
 
 
 @each_kind
@@ -91,6 +93,11 @@ def test_are_finite_and_pass_over_non_finite_boxes(device, kind, g, make, expone
     for grad in gradients(getattr(ops, kind), boxes, boxes, torch.ones(20, 20)):
         assert grad.isfinite().all()
         assert not grad[~boxes.isfinite().all(1).cpu()].any()
+
+
+def test_boxes_that_only_touch_get_no_gradient(device):
+    left, right = floats([[0, 0, 2, 2]], device), floats([[2, 0, 4, 2]], device)
+    assert not torch.cat(gradients(ops.box_iou, left, right, torch.ones(1, 1))).any()
 
 
 def test_either_set_alone_may_require_a_gradient(device):

@@ -69,10 +69,10 @@ def test_integer_inputs_of_any_width(device):
 
 
 def assert_greedy_prefix(device, boxes, scores, labels, max_det):
-    on_device = boxes.to(device), scores.to(device)
+    on_device = boxes.to(device, scores.dtype), scores.to(device)
     index, label, count = ops.nms_padded(*on_device, 0.5, labels=labels.to(device), max_det=max_det)
     for image in range(len(boxes)):
-        kept = greedy_nms(boxes[image], scores[image], 0.5, labels[image])[:max_det]
+        kept = greedy_nms(boxes[image].to(scores.dtype), scores[image], 0.5, labels[image])[:max_det]
         padding = [-1] * (max_det - len(kept))
         assert count[image].item() == len(kept)
         assert index[image].tolist() == kept + padding

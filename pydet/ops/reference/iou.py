@@ -113,4 +113,5 @@ def _quotient(numerator: Tensor, denominator: Tensor, floor: float) -> Tensor:
 def _aspect_angle(width: Tensor, height: Tensor) -> Tensor:
     """atan(width / height), with no gradient for a box that is all but a point."""
     has_shape = width.square() + height.square() > torch.finfo(width.dtype).tiny
-    return torch.atan2(width.where(has_shape, width.detach()), height.where(has_shape, height.detach()))
+    width, height = width.where(has_shape, width.detach()), height.where(has_shape, height.detach())
+    return torch.atan2(width, height.abs())  # atan2(0, -0.0) would be pi
