@@ -73,7 +73,7 @@ def read_image(source: ImageSource) -> Image.Image:
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is the limit.
             with Image.open(source, formats=_file_formats()) as image:
                 return _upright_rgb(image)
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Each decoder has its own exception types for a damaged file.
         raise InputError(f"{_describe(source)}: {_cause(error)}") from error
 
 
