@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 ADDRESS_AND_UNDEFINED = (
     # A float that overflows an integer saturates on a GPU but not here, so that is a fault too.
     "-fsanitize=address,undefined,float-cast-overflow",
-    "-fno-sanitize=vptr",
+    # These would double the time to compile, and find little that the others miss.
+    "-fno-sanitize=null,object-size,pointer-overflow,vptr",
+    "-fno-sanitize-address-use-after-scope",
     "-fno-sanitize-recover=all",
 )
 

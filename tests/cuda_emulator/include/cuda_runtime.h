@@ -9,8 +9,12 @@
 #include <cstring>
 #include <utility>
 
+#ifdef __SANITIZE_THREAD__
 // Calls are inlined, since g++ tells the race checker nothing of a struct that a call takes or returns.
 #define __global__ __attribute__((flatten))
+#else
+#define __global__
+#endif
 #define __device__
 #define __host__
 #define __forceinline__ inline
