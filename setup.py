@@ -197,6 +197,7 @@ def main() -> None:
     except NoCuda as reason:
         BuildLibraries.why_no_cuda = str(reason)
     setup(
+        license="MIT",  # here, as no form of it in pyproject.toml suits both old and new setuptools
         ext_modules=libraries,
         cmdclass={"build_ext": BuildLibraries},
         options={"bdist_wheel": {"py_limited_api": "cp310"}},
