@@ -1,4 +1,5 @@
 #include "bindings/backend.h"
+#include "bindings/box_format.h"
 
 namespace pydet {
 namespace {
@@ -6,12 +7,17 @@ namespace {
 BoxPairs checked_pairs(const Argument& boxes1, const Argument& boxes2, int64_t kind, int64_t format,
                        double eps) {
   const bool batched = boxes1.dim() == 3;
-  boxes1.require(boxes1.has_shape({kAny, 4}) || boxes1.has_shape({kAny, kAny, 4}), "[..., N, 4]");
-  boxes2.require(batched ? boxes2.has_shape({boxes1.size(0), kAny, 4}) : boxes2.has_shape({kAny, 4}),
-                 "[..., M, 4] to go with boxes1 of shape ", boxes1);
+  const int64_t numbers = numbers_in(checked_format(format));
+  boxes1.require(boxes1.has_shape({kAny, numbers}) || boxes1.has_shape({kAny, kAny, numbers}), "[..., N, ",
+                 numbers, "]");
+  boxes2.require(
+      batched ? boxes2.has_shape({boxes1.size(0), kAny, numbers}) : boxes2.has_shape({kAny, numbers}),
+      "[..., M, ", numbers, "] to go with boxes1 of shape ", boxes1);
   boxes2.require_device_of(boxes1);
   if (kind < 0 || kind > int(IouKind::Complete)) refuse("kind must be from 0 to 3, got ", kind);
-  if (format < 0 || format > int(BoxFormat::Cxcywh)) refuse("format must be from 0 to 2, got ", format);
+  if (BoxFormat(format) == BoxFormat::Cxcywhr && IouKind(kind) != IouKind::Plain) {
+    refuse("fmt must not be rotated for generalized, distance or complete IoU");
+  }
   if (!(eps >= 0 && std::isfinite(eps))) refuse("eps must be finite and not negative, got ", eps);
   return {boxes1.floats(!batched), boxes2.floats(!batched), IouKind(kind), BoxFormat(format), eps};
 }
@@ -36,6 +42,7 @@ Tensor box_iou_backward(const Tensor& grad_tensor, const Tensor& boxes1, const T
                         int64_t format, double eps) {
   const Argument grad("grad", grad_tensor), first("boxes1", boxes1);
   const BoxPairs pairs = checked_pairs(first, {"boxes2", boxes2}, kind, format, eps);
+  if (pairs.format == BoxFormat::Cxcywhr) refuse("format must not be rotated: that gradient has no kernel");
   const bool batched = first.dim() == 3;
   const int64_t rows = pairs.boxes1.size[1], columns = pairs.boxes2.size[1];
   grad.require(batched ? grad.has_shape({first.size(0), rows, columns}) : grad.has_shape({rows, columns}),

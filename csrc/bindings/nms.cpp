@@ -1,4 +1,5 @@
 #include "bindings/backend.h"
+#include "bindings/box_format.h"
 
 namespace pydet {
 namespace {
@@ -21,17 +22,31 @@ Nms checked_nms(const Argument& boxes, const Argument& scores, const std::option
   return problem;
 }
 
-Tensor nms(const Tensor& boxes_tensor, const Tensor& scores_tensor, std::optional<Tensor> labels_tensor,
-           double iou_threshold) {
-  const Argument boxes("boxes", boxes_tensor), scores("scores", scores_tensor);
-  const std::optional<Argument> labels = optional_argument("idxs", labels_tensor);
-  boxes.require(boxes.has_shape({kAny, 4}) || boxes.has_shape({0}), "[N, 4]");
+Nms checked_single_image(const Argument& boxes, const Argument& scores, const std::optional<Argument>& labels,
+                         double iou_threshold, BoxFormat format) {
+  boxes.require(boxes.has_shape({kAny, numbers_in(format)}) || boxes.has_shape({0}), "[N, ",
+                numbers_in(format), "]");
   const int64_t size = boxes.size(0);
   scores.require(scores.has_shape({size}), "[", size, "], one for each box");
   if (labels) labels->require(labels->has_shape({size}), "[", size, "], one for each box");
   Nms problem = checked_nms(boxes, scores, labels, iou_threshold, false);
+  problem.format = format;
+  return problem;
+}
 
-  Backend backend(boxes_tensor);
+Tensor nms(const Tensor& boxes, const Tensor& scores, std::optional<Tensor> labels, double iou_threshold,
+           int64_t format, int64_t overlap) {
+  Nms problem = checked_single_image({"boxes", boxes}, {"scores", scores}, optional_argument("idxs", labels),
+                                     iou_threshold, checked_format(format));
+  if (overlap < 0 || overlap > int(OverlapKind::Smaller))
+    refuse("overlap must be from 0 to 2, got ", overlap);
+  problem.overlap = OverlapKind(overlap);
+  if (problem.overlap == OverlapKind::Distance && problem.format == BoxFormat::Cxcywhr) {
+    refuse("overlap must be 'iou' or 'smaller' for rotated boxes, got 'diou'");
+  }
+
+  const int64_t size = problem.candidates();
+  Backend backend(boxes);
   if (size == 0) return backend.result(DType::Int64, {size}).tensor;
   return backend.list(size, [&](int64_t* index, int64_t* count) {
     problem.max_det = size, problem.index = index, problem.count = count;
@@ -74,7 +89,26 @@ std::tuple<Tensor, Tensor, Tensor> nms_padded(const Tensor& boxes_tensor, const 
   return {index.tensor, label.tensor, count.tensor};
 }
 
+Tensor soft_nms_scores(const Tensor& boxes, const Tensor& scores, std::optional<Tensor> labels, bool gaussian,
+                       double sigma, double iou_threshold, double score_threshold) {
+  const Nms hard = checked_single_image({"boxes", boxes}, {"scores", scores},
+                                        optional_argument("labels", labels), iou_threshold, BoxFormat::Xyxy);
+  if (!(sigma > 0)) refuse("sigma must be positive, got ", sigma);
+  // Lowering a negative score would raise it.
+  if (!(score_threshold >= 0)) refuse("score_threshold must be 0 or more, got ", score_threshold);
+  SoftNms problem{hard.boxes, hard.scores,   hard.labels,     gaussian,
+                  sigma,      iou_threshold, score_threshold, nullptr};
+
+  Backend backend(boxes);
+  const Result lowered =
+      backend.result(problem.is_double() ? DType::Float64 : DType::Float32, {hard.candidates()});
+  problem.result = lowered.view.data;
+  backend.solve(problem);
+  return lowered.tensor;
+}
+
 PYDET_KERNELS(library) {
+  library.impl("soft_nms_scores", TORCH_BOX(&soft_nms_scores));
   library.impl("nms", TORCH_BOX(&nms));
   library.impl("nms_padded", TORCH_BOX(&nms_padded));
 }

@@ -16,7 +16,12 @@ STABLE_TORCH_LIBRARY(pydet, library) {
   library.def(
       "box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, int kind, int format, float eps) -> "
       "Tensor");
-  library.def("nms(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold) -> Tensor");
+  library.def(
+      "nms(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold, int format=0, int overlap=0) -> "
+      "Tensor");
+  library.def(
+      "soft_nms_scores(Tensor boxes, Tensor scores, Tensor? labels, bool gaussian, float sigma, float "
+      "iou_threshold, float score_threshold) -> Tensor");
   library.def(
       "nms_padded(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold, float? score_threshold, "
       "int max_det) -> (Tensor, Tensor, Tensor)");
@@ -29,6 +34,13 @@ STABLE_TORCH_LIBRARY(pydet, library) {
   library.def(
       "roi_align_backward(Tensor grad, Tensor rois, SymInt batch, SymInt height, SymInt width, float "
       "spatial_scale, int sampling_ratio, bool aligned, bool channels_last, bool deterministic) -> Tensor");
+  library.def(
+      "multiscale_roi_align(Tensor[] inputs, Tensor rois, float[] spatial_scales, float[] area_bounds, int "
+      "pooled_height, int pooled_width, int sampling_ratio, bool aligned, bool channels_last) -> Tensor");
+  library.def(
+      "multiscale_roi_align_backward(Tensor grad, Tensor rois, SymInt batch, SymInt[] heights, SymInt[] "
+      "widths, float[] spatial_scales, float[] area_bounds, int sampling_ratio, bool aligned, bool "
+      "channels_last, bool deterministic) -> Tensor[]");
   library.def(
       "roi_pool(Tensor input, Tensor rois, float spatial_scale, int pooled_height, int pooled_width, bool "
       "channels_last, bool with_argmax) -> (Tensor, Tensor)");

@@ -11,6 +11,11 @@ struct Box {
   V x1, y1, x2, y2, area;
 };
 
+template <class A, class B, class Visit>
+PYDET_INLINE void for_each_field(Box<A>& a, const Box<B>& b, Visit visit) {
+  visit(a.x1, b.x1), visit(a.y1, b.y1), visit(a.x2, b.x2), visit(a.y2, b.y2), visit(a.area, b.area);
+}
+
 template <class V>
 PYDET_INLINE V side(V low, V high) {
   return maximum(high - low, V(0));
@@ -44,6 +49,12 @@ PYDET_INLINE Box<T> read_box(const View& boxes, int64_t image, int64_t index,
                   boxes.read<T>(at + 3 * step), format);
 }
 
+// For code that serves rotated boxes too.
+template <class T>
+PYDET_INLINE void read_shape(const View& boxes, int64_t image, int64_t index, BoxFormat format, Box<T>& box) {
+  box = read_box<T>(boxes, image, index, format);
+}
+
 // A cheap test that is true whenever the IoU is positive.
 template <class V>
 PYDET_INLINE auto may_overlap(const Box<V>& a, const Box<V>& b) {
@@ -52,8 +63,8 @@ PYDET_INLINE auto may_overlap(const Box<V>& a, const Box<V>& b) {
 
 template <class V>
 struct Overlap {
-  V width, height;  // of the intersection; negative where there is a gap
-  V united;         // the union's area
+  V width, height;   // of the intersection; negative where there is a gap
+  V shared, united;  // the areas of the intersection and the union
   V iou;
 };
 
@@ -63,7 +74,12 @@ PYDET_INLINE Overlap<V> overlap_of(const Box<V>& a, const Box<V>& b) {
   const V height = minimum(a.y2, b.y2) - maximum(a.y1, b.y1);
   const V shared = maximum(width, V(0)) * maximum(height, V(0));
   const V united = (a.area + b.area) - shared;
-  return {width, height, united, ratio(shared, maximum(united, V(kTiny<V>)))};
+  return {width, height, shared, united, ratio(shared, maximum(united, V(kTiny<V>)))};
+}
+
+template <class V>
+PYDET_INLINE V shared_area(const Box<V>& a, const Box<V>& b) {
+  return overlap_of(a, b).shared;
 }
 
 template <class V>

@@ -6,7 +6,8 @@
 namespace pydet {
 
 enum class IouKind : int32_t { Plain, Generalized, Distance, Complete };
-enum class BoxFormat : int32_t { Xyxy, Xywh, Cxcywh };
+enum class BoxFormat : int32_t { Xyxy, Xywh, Cxcywh, Cxcywhr };
+enum class OverlapKind : int32_t { Iou, Distance, Smaller };
 
 // Calls `body` with `kind` as a compile-time constant.
 template <class Body>
@@ -18,8 +19,8 @@ void with_kind(IouKind kind, Body&& body) {
 }
 
 struct BoxPairs {
-  View boxes1;  // [B, N, 4]
-  View boxes2;  // [B, M, 4]
+  View boxes1;  // [B, N, 4], or 5 if rotated; those have only the plain kind, and no gradient
+  View boxes2;  // [B, M, 4], likewise
   IouKind kind;
   BoxFormat format;
   double eps;
@@ -38,9 +39,11 @@ struct IouBackward : BoxPairs {
 
 // Candidate n * C + c of an image is box n with score [n, c].
 struct Nms {
-  View boxes;   // [B, N, 4]
+  View boxes;   // [B, N, 4], or 5 if rotated
   View scores;  // [B, N, C]
   View labels;  // [B, N], int64; without it a candidate's label is c
+  BoxFormat format;
+  OverlapKind overlap;  // not Distance if rotated
   double iou_threshold;
   bool has_score_threshold;
   double score_threshold;  // exact in the scores' type
@@ -64,6 +67,22 @@ struct Nms {
   PYDET_INLINE Score score_of(int64_t image, uint32_t candidate) const {
     const int64_t box = box_of(candidate);
     return scores.read<Score>(scores.offset(image, box, candidate - box * scores.size[2]));
+  }
+};
+
+struct SoftNms {
+  View boxes;   // [1, N, 4]
+  View scores;  // [1, N]
+  View labels;  // [1, N], int64, optional
+  bool gaussian;
+  double sigma, iou_threshold;
+  double score_threshold;  // not negative
+  void* result;            // [N], in the arithmetic type: each box's final score, or 0 if it is out
+
+  bool is_double() const { return boxes.is_double() || scores.is_double(); }
+
+  PYDET_INLINE int64_t label_of(int64_t box) const {
+    return labels.data ? labels.as<int64_t>()[labels.offset(0, box)] : 0;
   }
 };
 
@@ -91,6 +110,9 @@ struct RoiOperands {
   View pooled;  // [K, C, PH, PW]
   View rois;    // [K, 5]; the CPU kernels take only good rows
   double spatial_scale;
+  // A level of a pyramid takes the RoIs with an area in [least_area, most_area) and leaves the other rows
+  // alone.
+  double least_area = 0, most_area = kInfinity<double>;
 };
 
 struct RoiAlignOperands : RoiOperands {

@@ -5,10 +5,13 @@
 
 namespace pydet {
 
+// In place of an image's index.
+constexpr int64_t kBadRoi = -1, kOtherLevel = -2;
+
 // A row of `rois` in the feature map's pixels.
 template <class T>
 struct Roi {
-  int64_t image;  // -1 for a bad row, whose corners are then 0
+  int64_t image;  // if negative, the corners are 0
   T x1, y1, x2, y2;
 };
 
@@ -19,7 +22,10 @@ PYDET_INLINE Roi<T> read_roi(const RoiOperands& operands, int64_t row) {
   const T image = field(0), x1 = field(1), y1 = field(2), x2 = field(3), y2 = field(4);
   const bool in_batch = image >= 0 && image < T(0x1p62) && int64_t(image) < operands.map.size[0];
   const bool finite = std::isfinite(x1) && std::isfinite(y1) && std::isfinite(x2) && std::isfinite(y2);
-  if (!in_batch || !finite) return {-1, 0, 0, 0, 0};
+  if (!in_batch || !finite) return {kBadRoi, 0, 0, 0, 0};
+  const auto side = [](T low, T high) { return clamp(high - low, T(0), kLargestCoordinate<T>); };
+  const T area = side(x1, x2) * side(y1, y2);
+  if (area < operands.least_area || area >= operands.most_area) return {kOtherLevel, 0, 0, 0, 0};
   const auto scaled = [&](T coordinate) {
     return clamp(coordinate * T(operands.spatial_scale), -kLargestCoordinate<T>, kLargestCoordinate<T>);
   };
@@ -124,7 +130,7 @@ struct PoolAxis {
 
 template <class Axis>
 struct RoiGeometry {
-  int64_t image;  // -1 for a bad row
+  int64_t image;  // or kBadRoi, or kOtherLevel
   Axis y, x;
 };
 

@@ -49,6 +49,8 @@ PYDET_INLINE IfScalar<T> select(bool condition, T if_true, T if_false) {
   return condition ? if_true : if_false;
 }
 
+PYDET_INLINE bool any(bool condition) { return condition; }
+
 // For a numerator that is not negative. Most are zero, which takes a GPU's division down its slow path.
 template <class T>
 PYDET_INLINE IfScalar<T> ratio(T numerator, T denominator) {

@@ -36,7 +36,7 @@ struct Threads {
   }
 };
 
-using Problem = std::variant<IouForward, IouBackward, Nms, Match, RoiAlignForward, RoiAlignBackward,
+using Problem = std::variant<IouForward, IouBackward, Nms, SoftNms, Match, RoiAlignForward, RoiAlignBackward,
                              RoiPoolForward, RoiPoolBackward>;
 
 enum class InstructionSet { Baseline, Avx2, Neon };

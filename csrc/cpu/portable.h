@@ -18,5 +18,6 @@
 
 #include "common/roi.h"
 #include "cpu/kernels.h"
+#include "cpu/label_groups.h"
 #include "cpu/memory.h"
 #include "cpu/radix_sort.h"

@@ -1,5 +1,6 @@
 // IoU matrices and their gradients. A block prepares a tile of boxes from each side in shared memory.
 #include "common/box_gradient.h"
+#include "common/rotated_box.h"
 #include "cuda/launch.cuh"
 
 namespace pydet::cuda {
@@ -7,15 +8,17 @@ namespace {
 
 constexpr int kThreads = 256;
 
-template <class T>
+template <class T, template <class> class Shape = Box>
 struct alignas(8) AngledBox {
-  Box<T> box;
-  T angle;
+  Shape<T> box;
+  T angle;  // of its diagonal
 };
 
-template <class T, IouKind kKind>
-PYDET_DEVICE AngledBox<T> read_angled(const View& boxes, BoxFormat format, int64_t image, int64_t index) {
-  const Box<T> box = read_box<T>(boxes, image, minimum(index, boxes.size[1] - 1), format);
+template <class T, IouKind kKind, template <class> class Shape = Box>
+PYDET_DEVICE AngledBox<T, Shape> read_angled(const View& boxes, BoxFormat format, int64_t image,
+                                             int64_t index) {
+  Shape<T> box;
+  read_shape(boxes, image, minimum(index, boxes.size[1] - 1), format, box);
   return {box, kKind == IouKind::Complete ? aspect_angle(box) : T(0)};
 }
 
@@ -27,18 +30,18 @@ struct MatrixTiles {
 
 // With kPacked every row is aligned, and a thread stores four adjacent columns at once. Otherwise its columns
 // are `lanes` apart, so that a warp's stores are still adjacent.
-template <class T, IouKind kKind, bool kPacked>
+template <class T, IouKind kKind, template <class> class Shape, bool kPacked>
 __global__ void __launch_bounds__(kThreads) iou_kernel(IouForward problem, MatrixTiles tiles) {
-  __shared__ AngledBox<T> rows[kThreads], columns[kThreads];
+  __shared__ AngledBox<T, Shape> rows[kThreads], columns[kThreads];
   const int thread = int(threadIdx.x);
   const int64_t height = problem.boxes1.size[1], width = problem.boxes2.size[1];
   unsigned image = blockIdx.x;
   const int64_t left = int64_t(take(image, tiles.across)) * 4 * tiles.lanes;
   const int64_t top = int64_t(take(image, tiles.down)) * tiles.rows;
   if (thread < tiles.rows)
-    rows[thread] = read_angled<T, kKind>(problem.boxes1, problem.format, image, top + thread);
+    rows[thread] = read_angled<T, kKind, Shape>(problem.boxes1, problem.format, image, top + thread);
   if (thread < 4 * tiles.lanes) {
-    columns[thread] = read_angled<T, kKind>(problem.boxes2, problem.format, image, left + thread);
+    columns[thread] = read_angled<T, kKind, Shape>(problem.boxes2, problem.format, image, left + thread);
   }
   __syncthreads();
 
@@ -46,7 +49,7 @@ __global__ void __launch_bounds__(kThreads) iou_kernel(IouForward problem, Matri
             step = kPacked ? 1 : tiles.lanes;
   const int remaining = int(minimum<int64_t>(width - left - first, kThreads));
   if (remaining <= 0) return;
-  AngledBox<T> mine[4];
+  AngledBox<T, Shape> mine[4];
   PYDET_UNROLL
   for (int k = 0; k < 4; ++k) mine[k] = columns[first + k * step];
 
@@ -55,7 +58,7 @@ __global__ void __launch_bounds__(kThreads) iou_kernel(IouForward problem, Matri
   const int row_count = int(minimum<int64_t>(tiles.rows, height - top));
   int64_t at = (image * height + top + first_row) * width + left + first;
   for (int i = first_row; i < row_count; i += row_step, at += row_step * width) {
-    const AngledBox<T> row = rows[i];
+    const AngledBox<T, Shape> row = rows[i];
     Quad<T> values;
     PYDET_UNROLL
     for (int k = 0; k < 4; ++k)
@@ -127,7 +130,7 @@ __global__ void __launch_bounds__(kThreads)
   total[i] = sum;
 }
 
-template <class T, IouKind kKind>
+template <class T, IouKind kKind, template <class> class Shape = Box>
 void iou_forward(const IouForward& problem, Context& context) {
   const int64_t images = problem.boxes1.size[0], height = problem.boxes1.size[1],
                 width = problem.boxes2.size[1];
@@ -138,7 +141,7 @@ void iou_forward(const IouForward& problem, Context& context) {
   int rows = std::min(16 * kThreads / lanes, kThreads);
   while (rows > kThreads / lanes && images * across * ceil_div(height, rows) < kBlocksToFill / 2) rows /= 2;
   const int64_t down = ceil_div(height, rows);
-  launch(context, width % 4 == 0 ? iou_kernel<T, kKind, true> : iou_kernel<T, kKind, false>,
+  launch(context, width % 4 == 0 ? iou_kernel<T, kKind, Shape, true> : iou_kernel<T, kKind, Shape, false>,
          images * across * down, kThreads, problem,
          MatrixTiles{lanes, rows, unsigned(across), unsigned(down)});
 }
@@ -167,6 +170,8 @@ void iou_backward(const IouBackward& problem, Context& context) {
 
 void solve(const IouForward& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) {
+    if (problem.format == BoxFormat::Cxcywhr)
+      return iou_forward<decltype(real), IouKind::Plain, RotatedBox>(problem, context);
     with_kind(problem.kind,
               [&](auto kind) { iou_forward<decltype(real), decltype(kind)::value>(problem, context); });
   });

@@ -24,6 +24,7 @@ class Context {
 void solve(const IouForward& problem, Context& context);
 void solve(const IouBackward& problem, Context& context);
 void solve(const Nms& problem, Context& context);
+void solve(const SoftNms& problem, Context& context);
 void solve(const Match& problem, Context& context);
 void solve(const RoiAlignForward& problem, Context& context);
 void solve(const RoiAlignBackward& problem, Context& context);

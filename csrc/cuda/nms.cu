@@ -1,7 +1,7 @@
 // Greedy NMS in rounds of 1,024 ranked candidates, so that memory stays linear. In a round, the whole device
 // compares those candidates with each other and with the boxes kept so far; then one block an image settles
 // which survive. Labels are part of the comparison, so all classes and images advance together.
-#include "common/box.h"
+#include "common/suppression.h"
 #include "cuda/ranking.cuh"
 
 namespace pydet::cuda {
@@ -14,35 +14,39 @@ constexpr int kKeptTile = 64;
 // Up to this max_det, one block an image is quick enough for whatever the first rounds leave.
 constexpr int64_t kFinishableMaxDet = 2048;
 
-template <class T>
+// Shape is a Box or a RotatedBox.
+template <class Shape>
 struct alignas(16) Candidate {
-  Box<T> box;
+  Shape box;
   uint32_t number;
   int64_t label;
 };
 
-template <class T>
+template <class Shape>
 struct State {
   Nms problem;
   Ranking ranking;
-  uint32_t limit;      // of survivors: max_det, or the number of candidates if that is less
-  int words;           // in a round, at 32 candidates each
-  Candidate<T>* kept;  // [B, limit]
+  uint32_t limit;          // of survivors: max_det, or the number of candidates if that is less
+  int words;               // in a round, at 32 candidates each
+  Candidate<Shape>* kept;  // [B, limit]
   unsigned* rivals;  // [B, words, 32 * words]: for each candidate, those of the round that would suppress it
   unsigned* struck;  // [B, words]: the round's candidates that a kept box suppresses
 
   // Past the end this repeats the last candidate.
-  PYDET_DEVICE Candidate<T> read(int64_t image, uint32_t rank, uint32_t size) const {
+  PYDET_DEVICE Candidate<Shape> read(int64_t image, uint32_t rank, uint32_t size) const {
     const uint32_t number = ranking.at(image, minimum(rank, size - 1));
-    return {read_box<T>(problem.boxes, image, problem.box_of(number)), number,
-            problem.label_of(image, number)};
+    Shape box;
+    read_shape(problem.boxes, image, problem.box_of(number), problem.format, box);
+    return {box, number, problem.label_of(image, number)};
   }
 
-  PYDET_DEVICE bool suppresses(const Candidate<T>& a, const Candidate<T>& b) const {
-    return may_overlap(a.box, b.box) && a.label == b.label && iou(a.box, b.box) > T(problem.iou_threshold);
+  PYDET_DEVICE bool suppresses(const Candidate<Shape>& a, const Candidate<Shape>& b) const {
+    using T = decltype(Shape::area);
+    return a.label == b.label &&
+           SuppressionRule<T>{problem.overlap, T(problem.iou_threshold)}.suppresses(a.box, b.box);
   }
 
-  PYDET_DEVICE void keep(int64_t image, uint32_t place, const Candidate<T>& candidate) const {
+  PYDET_DEVICE void keep(int64_t image, uint32_t place, const Candidate<Shape>& candidate) const {
     if (kept) kept[image * limit + place] = candidate;
     problem.index[image * problem.max_det + place] = problem.box_of(candidate.number);
     if (problem.label) problem.label[image * problem.max_det + place] = candidate.label;
@@ -53,8 +57,8 @@ struct State {
   }
 
   // The whole block tests its candidates against every `step`-th tile of the kept boxes.
-  PYDET_DEVICE bool is_struck(const Candidate<T>& mine, int64_t image, uint32_t count, uint32_t first_tile,
-                              uint32_t step, Candidate<T>* tile) const {
+  PYDET_DEVICE bool is_struck(const Candidate<Shape>& mine, int64_t image, uint32_t count,
+                              uint32_t first_tile, uint32_t step, Candidate<Shape>* tile) const {
     bool is_struck = false;
     for (uint32_t first = first_tile * kKeptTile; first < count; first += step * kKeptTile) {
       if (threadIdx.x < kKeptTile)
@@ -67,7 +71,7 @@ struct State {
   }
 
   // A bit for each of 32 others. Touching is rare, so finding it first keeps a warp's lanes together.
-  PYDET_DEVICE unsigned suppressors(const Candidate<T>* others, const Candidate<T>& mine) const {
+  PYDET_DEVICE unsigned suppressors(const Candidate<Shape>* others, const Candidate<Shape>& mine) const {
     unsigned touching = 0, found = 0;
     PYDET_UNROLL
     for (int j = 0; j < kWarp; ++j) touching |= unsigned(may_overlap(others[j].box, mine.box)) << j;
@@ -80,10 +84,10 @@ struct State {
 };
 
 // A block takes 256 candidates of the round, and either one word of the round or a slice of the kept boxes.
-template <class T>
+template <class Shape>
 __global__ void __launch_bounds__(kCompareThreads)
-    compare_kernel(State<T> state, uint32_t start, unsigned kept_slices) {
-  __shared__ Candidate<T> tile[kKeptTile];
+    compare_kernel(State<Shape> state, uint32_t start, unsigned kept_slices) {
+  __shared__ Candidate<Shape> tile[kKeptTile];
   unsigned image = blockIdx.x;
   const int first =
       int(take(image, unsigned(ceil_div(state.words * kWarp, kCompareThreads)))) * kCompareThreads;
@@ -95,12 +99,12 @@ __global__ void __launch_bounds__(kCompareThreads)
   if (slice < state.words) {
     if (slice * kWarp >= first + kCompareThreads) return;  // only better ranks can suppress
     if (threadIdx.x < kWarp) tile[threadIdx.x] = state.read(image, start + slice * kWarp + threadIdx.x, size);
-    const Candidate<T> mine = state.read(image, start + place, size);
+    const Candidate<Shape> mine = state.read(image, start + place, size);
     __syncthreads();
     if (slice <= place / kWarp && start + place < size)
       state.rivals_of(image, slice, place) = state.suppressors(tile, mine);
   } else if (uint32_t(slice - state.words) * kKeptTile < count) {
-    const Candidate<T> mine = state.read(image, start + place, size);
+    const Candidate<Shape> mine = state.read(image, start + place, size);
     const unsigned struck =
         __ballot_sync(kAllLanes, state.is_struck(mine, image, count, slice - state.words, kept_slices, tile));
     if (lane_index() == 0 && struck)
@@ -120,8 +124,8 @@ PYDET_DEVICE unsigned settle_warp(bool alive, unsigned rivals) {
 }
 
 // A thread for each candidate of the round. Warps settle in turn, each after the ones that outrank it.
-template <class T>
-__global__ void __launch_bounds__(kRound) settle_kernel(State<T> state, uint32_t start) {
+template <class Shape>
+__global__ void __launch_bounds__(kRound) settle_kernel(State<Shape> state, uint32_t start) {
   __shared__ unsigned survivors[kRoundWords];
   const Nms& problem = state.problem;
   const int64_t image = blockIdx.x;
@@ -164,15 +168,15 @@ __global__ void __launch_bounds__(kRound) settle_kernel(State<T> state, uint32_t
 }
 
 // Takes all the remaining rounds in one launch, keeping one box at a time.
-template <class T>
-__global__ void __launch_bounds__(kRound) finish_kernel(State<T> state, uint32_t start) {
-  __shared__ Candidate<T> tile[kKeptTile], latest;
+template <class Shape>
+__global__ void __launch_bounds__(kRound) finish_kernel(State<Shape> state, uint32_t start) {
+  __shared__ Candidate<Shape> tile[kKeptTile], latest;
   __shared__ unsigned living[kRoundWords];
   const int64_t image = blockIdx.x;
   const uint32_t size = state.ranking.size(image), count_before = uint32_t(state.problem.count[image]);
   uint32_t count = count_before;
   for (; start < size && count < state.limit; start += kRound) {
-    const Candidate<T> mine = state.read(image, start + threadIdx.x, size);
+    const Candidate<Shape> mine = state.read(image, start + threadIdx.x, size);
     bool alive = !state.is_struck(mine, image, count, 0, 1, tile) && start + threadIdx.x < size;
     for (; count < state.limit; ++count) {
       const unsigned mates = __ballot_sync(kAllLanes, alive);
@@ -191,19 +195,19 @@ __global__ void __launch_bounds__(kRound) finish_kernel(State<T> state, uint32_t
   if (threadIdx.x == 0 && count != count_before) state.problem.count[image] = count;
 }
 
-template <class T>
+template <class Shape>
 void suppress(const Nms& problem, Context& context) {
   const int64_t images = problem.scores.size[0], candidates = problem.candidates();
   const int64_t limit = std::min(problem.max_det, candidates);
   const int words = int(std::min<int64_t>(ceil_div(candidates, kWarp), kRoundWords));
   const bool one_round = candidates <= kRound;
-  const State<T> state{problem,
-                       rank_candidates(problem, context),
-                       uint32_t(limit),
-                       words,
-                       one_round ? nullptr : context.allocate<Candidate<T>>(images * limit),
-                       context.allocate<unsigned>(images * words * words * kWarp),
-                       one_round ? nullptr : context.allocate<unsigned>(images * words)};
+  const State<Shape> state{problem,
+                           rank_candidates(problem, context),
+                           uint32_t(limit),
+                           words,
+                           one_round ? nullptr : context.allocate<Candidate<Shape>>(images * limit),
+                           context.allocate<unsigned>(images * words * words * kWarp),
+                           one_round ? nullptr : context.allocate<unsigned>(images * words)};
 
   // The host cannot know when max_det is reached, and rounds that have nothing to do still cost a launch.
   const int64_t in_rounds = limit > kFinishableMaxDet ? candidates : std::max<int64_t>(4 * kRound, 8 * limit);
@@ -212,11 +216,11 @@ void suppress(const Nms& problem, Context& context) {
   for (; start < std::min(candidates, in_rounds); start += kRound) {
     const int64_t kept_slices =
         std::min(ceil_div(std::min(start, limit), kKeptTile), ceil_div(kBlocksToFill, groups));
-    launch(context, compare_kernel<T>, groups * (words + kept_slices), kCompareThreads, state, start,
+    launch(context, compare_kernel<Shape>, groups * (words + kept_slices), kCompareThreads, state, start,
            kept_slices);
-    launch(context, settle_kernel<T>, images, words * kWarp, state, start);
+    launch(context, settle_kernel<Shape>, images, words * kWarp, state, start);
   }
-  if (start < candidates) launch(context, finish_kernel<T>, images, kRound, state, start);
+  if (start < candidates) launch(context, finish_kernel<Shape>, images, kRound, state, start);
 }
 
 }  // namespace
@@ -229,7 +233,11 @@ void solve(const Nms& problem, Context& context) {
     if (problem.label) fill_bytes(context, problem.label, images * problem.max_det, 0xff);
     return;
   }
-  with_precision(problem.boxes.is_double(), [&](auto real) { suppress<decltype(real)>(problem, context); });
+  with_precision(problem.boxes.is_double(), [&](auto real) {
+    using T = decltype(real);
+    problem.format == BoxFormat::Cxcywhr ? suppress<RotatedBox<T>>(problem, context)
+                                         : suppress<Box<T>>(problem, context);
+  });
 }
 
 int64_t read_back(const int64_t* value, Context& context) {

@@ -31,6 +31,7 @@ __global__ void __launch_bounds__(kRoiThreads)
   unsigned roi = blockIdx.x;
   const unsigned part = take(roi, parts);
   op.plan(problem, roi);
+  if (op.geometry.image == kOtherLevel) return;
 
   BinLanes::for_each(pooled, part, parts, [&](int64_t channel, int channels, int bin_y, int bin_x) {
     const int64_t origin = map.offset(op.geometry.image, channel);
@@ -67,6 +68,7 @@ __global__ void __launch_bounds__(kRoiThreads, 4)
   unsigned roi = blockIdx.x;
   const unsigned part = take(roi, parts);
   op.plan(problem, roi);
+  if (op.geometry.image == kOtherLevel) return;
 
   Lanes::for_each_piece(pooled, part, parts, [&](const Lanes& piece) {
     piece.for_each_quad(pooled, [&](int64_t channel, int bin_y, int bin_x, int slot) {

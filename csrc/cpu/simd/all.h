@@ -7,3 +7,4 @@
 #include "cpu/simd/nms.h"
 #include "cpu/simd/roi_align.h"
 #include "cpu/simd/roi_pool.h"
+#include "cpu/simd/soft_nms.h"

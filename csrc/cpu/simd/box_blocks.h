@@ -1,7 +1,7 @@
 // Boxes in blocks of one vector's width, a box to a lane.
 #pragma once
 
-#include "common/box.h"
+#include "common/rotated_box.h"
 #include "cpu/simd/transfer.h"
 
 namespace pydet::cpu {
@@ -18,25 +18,28 @@ PYDET_INLINE int64_t blocks_for(int64_t boxes) {
   return ceil_div(boxes, kBlockSize<T>);
 }
 
-template <class T>
-PYDET_INLINE Box<T> box_at(const BoxBlock<T>* blocks, uint64_t index) {
-  const BoxBlock<T>& block = blocks[index / kBlockSize<T>];
+// Shape is Box or RotatedBox.
+template <template <class> class Shape, class T>
+PYDET_INLINE Shape<T> box_at(const Shape<Vec<T>>* blocks, uint64_t index) {
+  Shape<T> box;
   const int lane = index % kBlockSize<T>;
-  return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane], block.area[lane]};
+  for_each_field(box, blocks[index / kBlockSize<T>],
+                 [lane](T& field, const Vec<T>& lanes) { field = lanes[lane]; });
+  return box;
 }
 
-template <class T>
-PYDET_INLINE void set_box(BoxBlock<T>* blocks, uint64_t index, const Box<T>& box) {
-  BoxBlock<T>& block = blocks[index / kBlockSize<T>];
+template <template <class> class Shape, class T>
+PYDET_INLINE void set_box(Shape<Vec<T>>* blocks, uint64_t index, const Shape<T>& box) {
   const int lane = index % kBlockSize<T>;
-  block.x1.set(lane, box.x1), block.y1.set(lane, box.y1);
-  block.x2.set(lane, box.x2), block.y2.set(lane, box.y2);
-  block.area.set(lane, box.area);
+  for_each_field(blocks[index / kBlockSize<T>], box,
+                 [lane](Vec<T>& lanes, T field) { lanes.set(lane, field); });
 }
 
-template <class T>
-PYDET_INLINE BoxBlock<T> broadcast(const Box<T>& box) {
-  return {Vec<T>(box.x1), Vec<T>(box.y1), Vec<T>(box.x2), Vec<T>(box.y2), Vec<T>(box.area)};
+template <template <class> class Shape, class T>
+PYDET_INLINE Shape<Vec<T>> broadcast(const Shape<T>& box) {
+  Shape<Vec<T>> block;
+  for_each_field(block, box, [](Vec<T>& lanes, T field) { lanes = Vec<T>(field); });
+  return block;
 }
 
 // Reads boxes index_of(0) to index_of(count - 1) of an image. Spare lanes repeat the last box.
@@ -63,10 +66,20 @@ void gather_boxes(const View& boxes, int64_t image, BoxFormat format, int64_t co
   }
 }
 
-template <class T>
+template <class T, class IndexOf>
+void gather_boxes(const View& boxes, int64_t image, BoxFormat format, int64_t count, IndexOf index_of,
+                  RotatedBox<Vec<T>>* blocks) {
+  RotatedBox<T> box{};
+  for (int64_t i = 0; i < blocks_for<T>(count) * kBlockSize<T>; ++i) {
+    if (i < count) read_shape(boxes, image, index_of(i), format, box);
+    set_box(blocks, i, box);
+  }
+}
+
+template <class Block>
 void read_boxes(const View& boxes, int64_t image, BoxFormat format, int64_t first, int64_t count,
-                BoxBlock<T>* blocks) {
-  gather_boxes<T>(boxes, image, format, count, [first](int64_t i) { return first + i; }, blocks);
+                Block* blocks) {
+  gather_boxes(boxes, image, format, count, [first](int64_t i) { return first + i; }, blocks);
 }
 
 }  // namespace

@@ -9,20 +9,20 @@ namespace {
 
 constexpr int64_t kPairsPerTask = 1 << 16;
 
-template <class T, IouKind kKind, int kCapacity>
+template <class T, IouKind kKind, int kCapacity, template <class> class Shape = Box>
 struct BoxTile {
   static constexpr bool kHasAngles = kKind == IouKind::Complete;
 
-  BoxBlock<T> blocks[kCapacity / kBlockSize<T>];
+  Shape<Vec<T>> blocks[kCapacity / kBlockSize<T>];
   Vec<T> angles[kHasAngles ? kCapacity / kBlockSize<T> : 1];
   int64_t size;
 
   // Reads boxes from `first` until `end` or until the tile is full.
   void read(const View& boxes, BoxFormat format, int64_t image, int64_t first, int64_t end) {
     size = minimum<int64_t>(end - first, kCapacity);
-    read_boxes<T>(boxes, image, format, first, size, blocks);
+    read_boxes(boxes, image, format, first, size, blocks);
     for (int64_t i = 0; kHasAngles && i < blocks_for<T>(size) * kBlockSize<T>; ++i) {
-      angles[i / kBlockSize<T>].set(i % kBlockSize<T>, aspect_angle(box_at<T>(blocks, i)));
+      angles[i / kBlockSize<T>].set(i % kBlockSize<T>, aspect_angle(box_at(blocks, i)));
     }
   }
 
@@ -33,15 +33,15 @@ struct BoxTile {
 };
 
 // Fills rows [row_begin, row_end) and columns [column_begin, column_end) of one image's matrix.
-template <class T, IouKind kKind>
+template <class T, IouKind kKind, template <class> class Shape>
 void fill_iou(const IouForward& problem, int64_t image, int64_t row_begin, int64_t row_end,
               int64_t column_begin, int64_t column_end) {
   using V = Vec<T>;
   const int64_t width = problem.boxes2.size[1];
   T* const matrix = static_cast<T*>(problem.result) + image * problem.boxes1.size[1] * width;
   const V floor(denominator_floor<T>(problem));
-  BoxTile<T, kKind, 256> rows;
-  BoxTile<T, kKind, 1024> columns;
+  BoxTile<T, kKind, 128, Shape> rows;
+  BoxTile<T, kKind, sizeof(Shape<T>) <= sizeof(Box<float>) ? 1024 : 512, Shape> columns;
 
   for (int64_t left = column_begin; left < column_end; left += columns.size) {
     columns.read(problem.boxes2, problem.format, image, left, column_end);
@@ -49,7 +49,7 @@ void fill_iou(const IouForward& problem, int64_t image, int64_t row_begin, int64
     for (int64_t top = row_begin; top < row_end; top += rows.size) {
       rows.read(problem.boxes1, problem.format, image, top, row_end);
       for (int64_t i = 0; i < rows.size; ++i) {
-        const BoxBlock<T> box = broadcast(box_at<T>(rows.blocks, i));
+        const Shape<V> box = broadcast(box_at(rows.blocks, i));
         const V angle = rows.angle_at(i);
         T* out = matrix + (top + i) * width + left;
         for (int64_t j = 0; j < whole_blocks; ++j, out += kBlockSize<T>) {
@@ -77,7 +77,7 @@ void for_each_image(int64_t begin, int64_t end, int64_t size, Body body) {
   }
 }
 
-template <class T, IouKind kKind>
+template <class T, IouKind kKind, template <class> class Shape = Box>
 void iou_forward(const IouForward& problem, const Threads& threads) {
   const int64_t images = problem.boxes1.size[0], rows = problem.boxes1.size[1],
                 columns = problem.boxes2.size[1];
@@ -85,13 +85,13 @@ void iou_forward(const IouForward& problem, const Threads& threads) {
   if (images * rows >= 8 * threads.count) {
     threads.parallel_for(images * rows, kPairsPerTask / columns, [&](int64_t begin, int64_t end) {
       for_each_image(begin, end, rows, [&](int64_t image, int64_t first, int64_t last) {
-        fill_iou<T, kKind>(problem, image, first, last, 0, columns);
+        fill_iou<T, kKind, Shape>(problem, image, first, last, 0, columns);
       });
     });
   } else {
     threads.parallel_for(columns, kPairsPerTask / (images * rows), [&](int64_t begin, int64_t end) {
       for (int64_t image = 0; image < images; ++image)
-        fill_iou<T, kKind>(problem, image, 0, rows, begin, end);
+        fill_iou<T, kKind, Shape>(problem, image, 0, rows, begin, end);
     });
   }
 }
@@ -118,7 +118,7 @@ void fill_iou_gradient(const IouBackward& problem, int64_t image, int64_t begin,
       for (int64_t block = 0; block < blocks_for<T>(own.size); ++block) {
         CornerGradient<V> sum{};
         for (int64_t j = 0; j < others.size; ++j) {
-          sum.add(iou_gradient<kKind>(own.blocks[block], broadcast(box_at<T>(others.blocks, j)),
+          sum.add(iou_gradient<kKind>(own.blocks[block], broadcast(box_at(others.blocks, j)),
                                       own.block_angles(block) - others.angle_at(j), floor,
                                       load<V>(&upstream[j][block * kBlockSize<T>])));
         }
@@ -148,6 +148,8 @@ void iou_backward(const IouBackward& problem, const Threads& threads) {
 void run(const IouForward& problem, const Threads& threads) {
   if (problem.boxes1.size[0] * problem.boxes1.size[1] * problem.boxes2.size[1] == 0) return;
   with_precision(problem.is_double(), [&](auto real) {
+    if (problem.format == BoxFormat::Cxcywhr)
+      return iou_forward<decltype(real), IouKind::Plain, RotatedBox>(problem, threads);
     with_kind(problem.kind, [&](auto kind) { iou_forward<decltype(real), kind.value>(problem, threads); });
   });
 }

@@ -39,8 +39,7 @@ class ImageMatcher {
 
   void run(const Threads& threads) {
     if (objects_ == 0) return void(std::fill_n(result_, anchors_, kBelowLowThreshold));
-    read_boxes<T>(problem_.truth, image_, BoxFormat::Xyxy, 0, objects_,
-                  truth_.reserve(blocks_for<T>(objects_)));
+    read_boxes(problem_.truth, image_, BoxFormat::Xyxy, 0, objects_, truth_.reserve(blocks_for<T>(objects_)));
     const int64_t tiles = ceil_div(anchors_, kTile);
     const bool promote = problem_.allow_low_quality_matches;
     if (promote) bounds_.reserve(tiles), peaks_.resize(objects_);
@@ -80,7 +79,7 @@ class ImageMatcher {
   void read_tile(int64_t index, Tile& tile) const {
     tile.size = minimum(anchors_ - index * kTile, kTile);
     tile.blocks = blocks_for<T>(tile.size);
-    read_boxes<T>(problem_.anchors, image_, BoxFormat::Xyxy, index * kTile, tile.size, tile.anchors);
+    read_boxes(problem_.anchors, image_, BoxFormat::Xyxy, index * kTile, tile.size, tile.anchors);
   }
 
   static Box<T> bounds_of(const Tile& tile) {
@@ -114,7 +113,7 @@ class ImageMatcher {
     V best_iou[kTileBlocks] = {};
     Indices best_object[kTileBlocks] = {};
     for_each_object_touching(bounds, [&](int64_t object) {
-      const BoxBlock<T> box = broadcast(box_at<T>(truth_.data(), object));
+      const BoxBlock<T> box = broadcast(box_at(truth_.data(), object));
       const Indices id{IntegerOf<T>(object)};
       V peak(T(0));
       for (int64_t block = 0; block < tile.blocks; ++block) {
@@ -143,12 +142,12 @@ class ImageMatcher {
       const Peak& peak = peaks_[object];
       if (index < peak.first_tile || index > peak.last_tile) return;
       if (tile.size == 0) read_tile(index, tile);
-      const BoxBlock<T> box = broadcast(box_at<T>(truth_.data(), object));
+      const BoxBlock<T> box = broadcast(box_at(truth_.data(), object));
       int64_t* const result = result_ + index * kTile;
       for (int64_t block = 0; block < tile.blocks; ++block) {
         for (unsigned ties = bits(iou(box, tile.anchors[block]) == V(peak.iou)); ties;) {
           const int64_t i = block * kBlockSize<T> + pop_lane(ties);
-          if (i < tile.size && result[i] < 0) result[i] = best_object_of(box_at<T>(tile.anchors, i));
+          if (i < tile.size && result[i] < 0) result[i] = best_object_of(box_at(tile.anchors, i));
         }
       }
     });
@@ -158,7 +157,7 @@ class ImageMatcher {
     T best_iou = 0;
     int64_t best_object = 0;
     for_each_object_touching(anchor, [&](int64_t object) {
-      const T overlap = iou(box_at<T>(truth_.data(), object), anchor);
+      const T overlap = iou(box_at(truth_.data(), object), anchor);
       if (overlap > best_iou) best_iou = overlap, best_object = object;
     });
     return best_object;

@@ -7,18 +7,21 @@
 // boxes to test: the test itself is the exact one.
 #pragma once
 
+#include "common/suppression.h"
 #include "cpu/simd/box_blocks.h"
 
 namespace pydet::cpu {
 namespace {
 
-template <class T>
+template <template <class> class Shape, class T>
 class CandidateGrid {
+  using Block = Shape<Vec<T>>;
+
  public:
   // Indexes boxes [begin, end).
-  CandidateGrid(const BoxBlock<T>* boxes, int64_t begin, int64_t end, T threshold)
-      : threshold_(threshold),
-        least_ratio_(maximum(double(threshold) - kRoundingMargin, 0.0)),
+  CandidateGrid(const Block* boxes, int64_t begin, int64_t end, SuppressionRule<T> rule)
+      : rule_(rule),
+        least_ratio_(least_iou_of_bounds(rule)),
         most_ratio_(least_ratio_ > 0 ? 1 / least_ratio_ : kInfinity<double>),
         reach_scale_(0.5 * (1 - least_ratio_) / (1 + least_ratio_) * (1 + kRoundingMargin)),
         begin_(begin),
@@ -32,10 +35,10 @@ class CandidateGrid {
     return struck_[place / kBlockSize<T>] >> place % kBlockSize<T> & 1;
   }
 
-  void strike_overlapping(const Box<T>& box) {
+  void strike_overlapping(const Shape<T>& box) {
     if (!(box.area > 0)) return;
     const Extent x = extent(box.x1, box.x2), y = extent(box.y1, box.y2);
-    const BoxBlock<T> kept = broadcast(box);
+    const Block kept = broadcast(box);
     for (const Level& level : levels_) {
       if (!is_comparable(level.x, x.side) || !is_comparable(level.y, y.side)) continue;
       const auto [left, right] = cells_in_reach(level.x, x);
@@ -92,6 +95,12 @@ class CandidateGrid {
     }
   };
 
+  // The t above. DIoU is never more than IoU; otherwise all that is known is that the upright bounds overlap.
+  static double least_iou_of_bounds(SuppressionRule<T> rule) {
+    const bool bounded = std::is_same_v<Shape<T>, Box<T>> && rule.kind != OverlapKind::Smaller;
+    return bounded ? maximum(double(rule.threshold) - kRoundingMargin, 0.0) : 0;
+  }
+
   PYDET_INLINE static Extent extent(double low, double high) { return {0.5 * (low + high), high - low}; }
   PYDET_INLINE static int64_t exponent(double side) { return int64_t(bit_cast<uint64_t>(side) >> 52); }
 
@@ -109,11 +118,11 @@ class CandidateGrid {
   }
 
   // Leaves each box's level in place_. Boxes without area overlap nothing, and get none.
-  void assign_levels(const BoxBlock<T>* boxes, int64_t end) {
+  void assign_levels(const Block* boxes, int64_t end) {
     // The middle class is centred on the typical box, so that an ordinary scene has one large level.
     int64_t typical_x = 0, typical_y = 0, sampled = 0;
     for (int64_t i = begin_; i < end; i += 1 + (end - begin_) / 64) {
-      const Box<T> box = box_at<T>(boxes, i);
+      const Box<T> box = box_at(boxes, i);
       if (!(box.area > 0)) continue;
       typical_x += exponent(box.x2 - box.x1), typical_y += exponent(box.y2 - box.y1), ++sampled;
     }
@@ -125,7 +134,7 @@ class CandidateGrid {
     std::array<uint32_t, kSizeClasses * kSizeClasses> level_of_class;
     level_of_class.fill(kNoLevel);
     for (int64_t i = begin_; i < end; ++i) {
-      const Box<T> box = box_at<T>(boxes, i);
+      const Box<T> box = box_at(boxes, i);
       place_[i - begin_] = kNoLevel;
       if (!(box.area > 0)) continue;
       const double width = extent(box.x1, box.x2).side, height = extent(box.y1, box.y2).side;
@@ -153,13 +162,13 @@ class CandidateGrid {
   }
 
   // A counting sort, which leaves each box's position in place_.
-  void sort_into_cells(const BoxBlock<T>* boxes, int64_t end) {
+  void sort_into_cells(const Block* boxes, int64_t end) {
     const int64_t size = end - begin_, no_cell = lay_out_cells();
     std::fill_n(starts_.reserve(no_cell + 1), no_cell + 1, 0);
     for (int64_t i = 0; i < size; ++i) {
       int64_t cell = no_cell;
       if (place_[i] != kNoLevel) {
-        const Box<T> box = box_at<T>(boxes, begin_ + i);
+        const Box<T> box = box_at(boxes, begin_ + i);
         const Level& level = levels_[place_[i]];
         cell = level.first_cell + level.cell(level.y.cell(extent(box.y1, box.y2).centre),
                                              level.x.cell(extent(box.x1, box.x2).centre));
@@ -173,28 +182,28 @@ class CandidateGrid {
     sorted_.reserve(blocks)[blocks - 1] = {};
     std::fill_n(struck_.reserve(blocks), blocks, 0);
     for (int64_t i = 0; i < size; ++i) place_[i] = --starts_[place_[i]];
-    for (int64_t i = 0; i < size; ++i) set_box<T>(sorted_.data(), place_[i], box_at<T>(boxes, begin_ + i));
+    for (int64_t i = 0; i < size; ++i) set_box(sorted_.data(), place_[i], box_at(boxes, begin_ + i));
   }
 
   // Whole blocks are tested. That is harmless: their other boxes are candidates too.
-  PYDET_INLINE void strike_range(const BoxBlock<T>& kept, uint32_t begin, uint32_t end) {
+  PYDET_INLINE void strike_range(const Block& kept, uint32_t begin, uint32_t end) {
     if (begin == end) return;
-    const BoxBlock<T>* const sorted = sorted_.data();
+    const Block* const sorted = sorted_.data();
     uint8_t* const struck = struck_.data();
-    const Vec<T> threshold(threshold_);
+    const SuppressionRule<T> rule = rule_;
     for (uint32_t block = begin / kBlockSize<T>; block <= (end - 1) / kBlockSize<T>; ++block) {
-      struck[block] |= bits(iou(kept, sorted[block]) > threshold);
+      struck[block] |= bits(rule.suppresses(kept, sorted[block]));
     }
   }
 
-  const T threshold_;
+  const SuppressionRule<T> rule_;
   const double least_ratio_, most_ratio_, reach_scale_;
   const int64_t begin_;
   std::vector<Level> levels_;
-  Buffer<uint32_t> place_;      // of each candidate in sorted_
-  Buffer<uint32_t> starts_;     // of each cell in sorted_
-  Buffer<BoxBlock<T>> sorted_;  // by level and cell
-  Buffer<uint8_t> struck_;      // a bit for each box of sorted_
+  Buffer<uint32_t> place_;   // of each candidate in sorted_
+  Buffer<uint32_t> starts_;  // of each cell in sorted_
+  Buffer<Block> sorted_;     // by level and cell
+  Buffer<uint8_t> struck_;   // a bit for each box of sorted_
 };
 
 }  // namespace

@@ -63,15 +63,17 @@ class RoiPlans {
         bins_x_(operands.pooled.size[3]),
         first_of_image_(operands.map.size[0] + 1),
         rois_(operands.rois.size[0]) {
-    const int64_t count = operands.rois.size[0];
-    Buffer<RoiGeometry<Axis>> geometry(count);
-    for (int64_t row = 0; row < count; ++row) {
+    const int64_t rows = operands.rois.size[0];
+    Buffer<RoiGeometry<Axis>> geometry(rows);
+    for (int64_t row = 0; row < rows; ++row) {
       geometry[row] = roi_geometry<Axis>(operands, row);
-      ++first_of_image_[geometry[row].image];
+      if (geometry[row].image >= 0) ++first_of_image_[geometry[row].image];
     }
     std::partial_sum(first_of_image_.begin(), first_of_image_.end(), first_of_image_.begin());
+    const int64_t count = size();
     int64_t total = 0;
-    for (int64_t row = count - 1; row >= 0; --row) {
+    for (int64_t row = rows - 1; row >= 0; --row) {
+      if (geometry[row].image < 0) continue;
       rois_[--first_of_image_[geometry[row].image]] = {row, geometry[row].y, geometry[row].x, total, {}};
       total += entries_of(geometry[row].y, geometry[row].x);
     }
@@ -86,6 +88,7 @@ class RoiPlans {
     });
   }
 
+  int64_t size() const { return first_of_image_.back(); }
   int64_t first_of(int64_t image) const { return first_of_image_[image]; }
   int64_t row(int64_t position) const { return rois_[position].row; }
 

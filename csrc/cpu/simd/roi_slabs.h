@@ -171,8 +171,9 @@ void pool_rois(const Problem& problem, const Threads& threads) {
     const typename Bench::Plans plans(problem, threads);
     const ChannelBlocks<Wide<S>> blocks(problem.map.size[1]);
     // Tasks are numbered by image, then block, then RoI, so that a thread seldom shares a slab's worth.
-    const int64_t tasks = problem.rois.size[0] * blocks.count();
-    const int64_t grain = kElementsPerTask / (element_count(problem.pooled) / tasks);
+    const int64_t tasks = plans.size() * blocks.count();
+    const int64_t grain =
+        kElementsPerTask / (problem.pooled.size[2] * problem.pooled.size[3] * blocks.widest());
     threads.parallel_for(tasks, grain, [&](int64_t task, int64_t last_task) {
       Bench bench(problem, plans, blocks);
       for (int64_t image = 0; task < last_task;) {

@@ -139,6 +139,11 @@ PYDET_INLINE Vec<T> clamp(Vec<T> value, Vec<T> low, Vec<T> high) {
   return maximum(minimum(value, high), low);
 }
 
+template <class T>
+PYDET_INLINE bool any(Vec<T> mask) {
+  return bits(mask) != 0;
+}
+
 // a * b + c, fused where the processor can. Only for sums that decide no threshold.
 template <class V>
 PYDET_INLINE V multiply_add(V a, V b, V c) {

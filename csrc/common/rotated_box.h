@@ -1,0 +1,132 @@
+// The IoU of rotated rectangles, without building their intersection polygon.
+//
+// In a's frame, a is [-w, w] x [-h, h]. Clamping b's outline into it traces the intersection's outline, plus
+// stretches along a's sides that enclose nothing. So by Green's theorem the shared area is the integral of
+// clamp(x) d clamp(y) around b. That is continuous in both boxes: coincident sides and corners are not
+// special.
+#pragma once
+
+#include "common/box.h"
+
+namespace pydet {
+
+// The base holds the upright box around it, and its own area.
+template <class V>
+struct RotatedBox : Box<V> {
+  V cx, cy, half_width, half_height;
+  V cos, sin;  // of at most 45 degrees either way; its width runs along (cos, -sin)
+};
+
+template <class A, class B, class Visit>
+PYDET_INLINE void for_each_field(RotatedBox<A>& a, const RotatedBox<B>& b, Visit visit) {
+  for_each_field(static_cast<Box<A>&>(a), static_cast<const Box<B>&>(b), visit);
+  visit(a.cx, b.cx), visit(a.cy, b.cy), visit(a.half_width, b.half_width),
+      visit(a.half_height, b.half_height);
+  visit(a.cos, b.cos), visit(a.sin, b.sin);
+}
+
+// Taylor's series for cos(x) if kFirst is 1, or sin(x) / x if it is 2. Within 45 degrees it is as accurate as
+// the library's, and unlike that it gives every device the same bits.
+template <int kFirst>
+PYDET_INLINE double alternating_series(double x) {
+  double sum = 1;
+  PYDET_UNROLL
+  for (int n = kFirst + 16; n >= kFirst; n -= 2) sum = 1 - x * x * sum * (1.0 / (n * (n + 1)));
+  return sum;
+}
+
+// Reads (cx, cy, width, height, degrees anticlockwise).
+template <class T>
+PYDET_INLINE void read_shape(const View& boxes, int64_t image, int64_t index, BoxFormat, RotatedBox<T>& box) {
+  T given[5], poison = 0;
+  PYDET_UNROLL
+  for (int k = 0; k < 5; ++k)
+    given[k] = boxes.read<T>(boxes.offset(image, index, k)), poison += given[k] - given[k];
+  box = {};
+  box.area = poison;
+  if (poison != 0) return;
+
+  // Whole quarter turns come off exactly, so every way of writing a rectangle gives the same numbers.
+  const T half_turn = std::fmod(given[4], T(180)), quarters = std::floor(half_turn / 90 + T(0.5));
+  const double radians = double(half_turn - 90 * quarters) * 0.017453292519943295;
+  const bool sideways = quarters == 1 || quarters == -1;
+  constexpr T kLimit = kLargestCoordinate<T>;
+  const T width = clamp(sideways ? given[3] : given[2], T(0), kLimit);
+  const T height = clamp(sideways ? given[2] : given[3], T(0), kLimit);
+  box.cx = clamp(given[0], -kLimit, kLimit), box.cy = clamp(given[1], -kLimit, kLimit);
+  box.half_width = width / 2, box.half_height = height / 2, box.area = width * height;
+  box.cos = T(alternating_series<1>(radians)), box.sin = T(radians * alternating_series<2>(radians));
+
+  // Padded, so that rounding cannot flatten the bounds of a small box far from the origin.
+  constexpr T kPadding = 2 * std::numeric_limits<T>::epsilon();
+  const T reach_x =
+      box.half_width * box.cos + box.half_height * std::abs(box.sin) + std::abs(box.cx) * kPadding;
+  const T reach_y =
+      box.half_height * box.cos + box.half_width * std::abs(box.sin) + std::abs(box.cy) * kPadding;
+  box.x1 = box.cx - reach_x, box.x2 = box.cx + reach_x, box.y1 = box.cy - reach_y, box.y2 = box.cy + reach_y;
+}
+
+template <class V>
+PYDET_INLINE V magnitude(V value) {
+  return maximum(value, V(0) - value);
+}
+
+// part / whole, kept within [0, 1].
+template <class V>
+PYDET_INLINE V fraction(V part, V whole) {
+  return minimum(ratio(maximum(part, V(0)), maximum(whole, V(kTiny<V>))), V(1));
+}
+
+// The integral of clamp(x, -w, w) d clamp(y, -h, h) from (x0, y0) to (x1, y1).
+template <class V>
+PYDET_INLINE V edge_integral(V x0, V y0, V x1, V y1, V w, V h) {
+  const V ya = clamp(y0, V(0) - h, h), yb = clamp(y1, V(0) - h, h), rise = magnitude(y1 - y0);
+  const V xa = x0 + (x1 - x0) * fraction(magnitude(ya - y0), rise);
+  const V xb = x1 - (x1 - x0) * fraction(magnitude(y1 - yb), rise);
+  const V low = minimum(xa, xb), high = maximum(xa, xb);
+  const V left = fraction((V(0) - w) - low, high - low), right = fraction(high - w, high - low);
+  const V middle = V(0.5) * (clamp(low, V(0) - w, w) + clamp(high, V(0) - w, w));
+  return (w * (right - left) + middle * (V(1) - left - right)) * (yb - ya);
+}
+
+template <class V>
+PYDET_INLINE V shared_area(const RotatedBox<V>& a, const RotatedBox<V>& b) {
+  const auto near = may_overlap(a, b);
+  if (!any(near)) return V(0);
+
+  // b's centre and direction in a's frame.
+  const V dx = b.cx - a.cx, dy = b.cy - a.cy;
+  const V x = dx * a.cos - dy * a.sin, y = dx * a.sin + dy * a.cos;
+  const V sin = a.sin * b.cos - a.cos * b.sin, cos = select(sin == V(0), V(1), a.cos * b.cos + a.sin * b.sin);
+
+  // Separate boxes would integrate to rounding noise, not to 0, so look for a gap along all four sides.
+  const V c = magnitude(cos), s = magnitude(sin), w = a.half_width, h = a.half_height;
+  const auto touching = near & (magnitude(x) < w + (b.half_width * c + b.half_height * s)) &
+                        (magnitude(y) < h + (b.half_width * s + b.half_height * c)) &
+                        (magnitude(x * cos + y * sin) < b.half_width + (w * c + h * s)) &
+                        (magnitude(y * cos - x * sin) < b.half_height + (w * s + h * c));
+  if (!any(touching)) return V(0);
+
+  // (px, py) and (qx, qy) lead from b's centre to two neighbouring corners.
+  const V px = b.half_width * cos + b.half_height * sin, py = b.half_width * sin - b.half_height * cos;
+  const V qx = b.half_width * cos - b.half_height * sin, qy = b.half_width * sin + b.half_height * cos;
+  const V area = (edge_integral(x + px, y + py, x + qx, y + qy, w, h) +
+                  edge_integral(x + qx, y + qy, x - px, y - py, w, h)) +
+                 (edge_integral(x - px, y - py, x - qx, y - qy, w, h) +
+                  edge_integral(x - qx, y - qy, x + px, y + py, w, h));
+  return select(touching, clamp(area, V(0), minimum(a.area, b.area)), V(0));
+}
+
+template <class V>
+PYDET_INLINE V iou(const RotatedBox<V>& a, const RotatedBox<V>& b) {
+  const V shared = shared_area(a, b);
+  return ratio(shared, maximum((a.area + b.area) - shared, V(kTiny<V>)));
+}
+
+template <IouKind kKind, class V>
+PYDET_INLINE V iou_variant(const RotatedBox<V>& a, const RotatedBox<V>& b, V /*angle_gap*/, V /*floor*/) {
+  static_assert(kKind == IouKind::Plain, "rotated boxes have no other kind of IoU");
+  return iou(a, b);
+}
+
+}  // namespace pydet
