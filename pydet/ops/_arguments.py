@@ -1,26 +1,38 @@
-"""Checks and conversions that the operators and their references share."""
+"""Checks and conversions that the operators and their references share.
+
+Whatever a public operator calls must stay within the Python that TorchScript can compile.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-# The compiled ops name a box format by its position here, and a kind of IoU by these numbers.
-FORMATS = ("xyxy", "xywh", "cxcywh")
-PLAIN, GENERALIZED, DISTANCE, COMPLETE = range(4)
+from pydet.ops import _codes
+
+OutputSize = int | tuple[int, int] | list[int]
+if TYPE_CHECKING:
+    MemoryFormat = torch.memory_format
+else:
+    MemoryFormat = int  # which is what TorchScript takes it for
+
+
+def position_among(choices: list[str], name: str, value: str) -> int:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, got '{value}'")
+    return choices.index(value)
 
 
 def format_code(fmt: str, name: str = "fmt") -> int:
-    if fmt not in FORMATS:
-        raise ValueError(f"{name} must be 'xyxy', 'xywh' or 'cxcywh', got {fmt!r}")
-    return FORMATS.index(fmt)
+    return position_among(list(_codes.FORMATS), name, fmt)
 
 
-def check_boxes(name: str, boxes: Tensor, min_dims: int = 1) -> None:
-    if boxes.dim() < min_dims or boxes.shape[-1] != 4:
-        shape = "[..., 4]" if min_dims == 1 else "[..., N, 4]"
-        raise ValueError(f"{name} must have shape {shape}, got {list(boxes.shape)}")
+def check_boxes(name: str, boxes: Tensor, min_dims: int = 1, fmt: str = "xyxy") -> None:
+    numbers = 8 if fmt == "xyxyxyxy" else 5 if fmt in ("cxcywhr", "xywhr") else 4
+    if boxes.dim() < min_dims or boxes.shape[-1] != numbers:
+        leading = "..." if min_dims == 1 else "..., N"
+        raise ValueError(f"{name} must have shape [{leading}, {numbers}], got {list(boxes.shape)}")
 
 
 def check_same_device(name1: str, tensor1: Tensor, name2: str, tensor2: Tensor) -> None:
@@ -33,24 +45,26 @@ def on_one_device(op: torch._ops.OpOverload, kernel: Callable[..., object]) -> C
     names = [argument.name for argument in op._schema.arguments]
 
     def checked(*arguments: Any) -> object:
-        for name, value in zip(names, arguments, strict=True):
-            if isinstance(value, Tensor):
-                check_same_device(names[0], arguments[0], name, value)
+        first = arguments[0][0] if isinstance(arguments[0], list) else arguments[0]
+        for name, value in zip(names, arguments, strict=False):  # trailing defaults are not passed
+            for tensor in value if isinstance(value, list) else [value]:
+                if isinstance(tensor, Tensor):
+                    check_same_device(names[0], first, name, tensor)
         return kernel(*arguments)
 
     return checked
 
 
-def common_shape(name1: str, shape1: Sequence[int], name2: str, shape2: Sequence[int]) -> list[int]:
+def common_shape(name1: str, shape1: list[int], name2: str, shape2: list[int]) -> list[int]:
     """What two shapes broadcast to."""
-    padded1 = [1] * (len(shape2) - len(shape1)) + list(shape1)
-    padded2 = [1] * (len(shape1) - len(shape2)) + list(shape2)
-    shape = []
-    for size1, size2 in zip(padded1, padded2, strict=True):
+    shape: list[int] = []
+    for dim in range(-max(len(shape1), len(shape2)), 0):
+        size1 = shape1[dim] if -dim <= len(shape1) else 1
+        size2 = shape2[dim] if -dim <= len(shape2) else 1
         if size1 != size2 and size1 != 1 and size2 != 1:
             raise ValueError(
-                f"the leading dimensions of {name1}, {list(shape1)}, do not broadcast with those of "
-                f"{name2}, {list(shape2)}"
+                f"the leading dimensions of {name1}, {shape1}, do not broadcast with those of "
+                f"{name2}, {shape2}"
             )
         shape.append(size2 if size1 == 1 else size1)
     return shape
@@ -60,6 +74,11 @@ def arithmetic_dtype(first: Tensor, second: Tensor | None = None) -> torch.dtype
     """float64 if either tensor is, else float32."""
     double = first.dtype == torch.float64 or (second is not None and second.dtype == torch.float64)
     return torch.float64 if double else torch.float32
+
+
+def largest_coordinate(boxes: Tensor) -> float:
+    """Within this no area or squared distance of float32 or float64 boxes can overflow."""
+    return 2.0**500 if boxes.dtype == torch.float64 else 2.0**60
 
 
 def widen(values: Tensor) -> Tensor:
@@ -79,27 +98,35 @@ def as_int64(values: Tensor | None) -> Tensor | None:
     return values.long()
 
 
-def as_rois(boxes: Tensor | Sequence[Tensor], features: Tensor) -> Tensor:
+def as_rois(boxes: Tensor | list[Tensor], features: Tensor) -> Tensor:
     """Float rows of (image index, x1, y1, x2, y2), from such rows or from one [L, 4] tensor an image."""
     if isinstance(boxes, Tensor):
         return boxes if boxes.is_floating_point() else boxes.float()
-    rows = []
+    rows: list[Tensor] = []
     for image, corners in enumerate(boxes):
         if corners.dim() != 2 or corners.shape[1] != 4:
             raise ValueError(f"boxes[{image}] must have shape [L, 4], got {list(corners.shape)}")
         # Widened first, since bfloat16 cannot count past 256 images.
         rows.append(torch.constant_pad_nd(as_float(corners), [1, 0], image))
-    if not rows:
+    if len(rows) == 0:
         return features.new_empty((0, 5), dtype=torch.float32)
     return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
-def as_height_and_width(output_size: int | Sequence[int]) -> tuple[int, int]:
-    if isinstance(output_size, int) or not isinstance(output_size, Sequence):
+def as_height_and_width(output_size: OutputSize) -> tuple[int, int]:
+    if isinstance(output_size, int):
         return output_size, output_size
-    if len(output_size) != 2:
+    if not torch.jit.is_scripting():
+        if not isinstance(output_size, Sequence):  # a NumPy or symbolic integer
+            return output_size, output_size
+        sides = list(output_size)
+    elif isinstance(output_size, list):
+        sides = output_size
+    else:
+        sides = list(output_size)
+    if len(sides) != 2:
         raise ValueError(f"output_size must be one integer or (height, width), got {output_size}")
-    return output_size[0], output_size[1]
+    return sides[0], sides[1]
 
 
 def is_channels_last(features: Tensor) -> bool:
@@ -107,7 +134,7 @@ def is_channels_last(features: Tensor) -> bool:
     return bool(features.dim() == 4 and features.stride(1) == 1)
 
 
-def wants_channels_last(memory_format: torch.memory_format, features: Tensor) -> bool:
+def wants_channels_last(memory_format: MemoryFormat, features: Tensor) -> bool:
     if memory_format == torch.contiguous_format:
         return False
     if memory_format == torch.channels_last:

@@ -33,6 +33,17 @@ def _box_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *_: object) 
     return boxes1.new_empty(boxes1.shape, dtype=arithmetic_dtype(boxes1, boxes2))
 
 
+@_fake_of(_native.rotated_iou_backward)
+def _rotated_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = arithmetic_dtype(boxes1, boxes2)
+    return boxes1.new_empty(boxes1.shape, dtype=dtype), boxes2.new_empty(boxes2.shape, dtype=dtype)
+
+
+@_fake_of(_native.soft_nms_scores)
+def _soft_nms_scores(boxes: Tensor, scores: Tensor, *_: object) -> Tensor:
+    return scores.new_empty(scores.shape, dtype=arithmetic_dtype(boxes, scores))
+
+
 @_fake_of(_native.nms)
 def _nms(boxes: Tensor, *_: object) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
@@ -85,6 +96,38 @@ def _roi_align_backward(
     deterministic: bool,
 ) -> Tensor:
     return _maps_like(grad, batch, height, width, channels_last)
+
+
+@_fake_of(_native.multiscale_roi_align)
+def _multiscale_roi_align(
+    inputs: list[Tensor],
+    rois: Tensor,
+    spatial_scales: list[float],
+    area_bounds: list[float],
+    pooled_height: int,
+    pooled_width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Tensor:
+    return _maps_like(inputs[0], rois.shape[0], pooled_height, pooled_width, channels_last)
+
+
+@_fake_of(_native.multiscale_roi_align_backward)
+def _multiscale_roi_align_backward(
+    grad: Tensor,
+    rois: Tensor,
+    batch: int,
+    heights: list[int],
+    widths: list[int],
+    spatial_scales: list[float],
+    area_bounds: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+    deterministic: bool,
+) -> list[Tensor]:
+    return [_maps_like(grad, batch, *size, channels_last) for size in zip(heights, widths, strict=True)]
 
 
 @_fake_of(_native.roi_pool)

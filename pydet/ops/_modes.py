@@ -7,11 +7,13 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 
+@torch.jit.unused
 def is_transformed() -> bool:
     """Whether torch.func or forward-mode differentiation is at work. Neither can see into a compiled op."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+@torch.jit.unused
 def may_need_gradient(requires_grad: bool) -> bool:
     """Whether autograd must see a call. A recorded graph may be trained later, whatever it is given now."""
     return (

@@ -3,33 +3,46 @@
 import torch
 from torch import Tensor
 
-from pydet.ops._arguments import check_boxes, format_code, widen
+from pydet.ops._arguments import arithmetic_dtype, check_boxes, format_code, widen
+from pydet.ops._formats import convert_rotated, from_corners, is_rotated, to_corners
 
 
 def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
-    """The areas [...] of boxes [..., 4]. A negative side counts as 0.
+    """The areas [...] of boxes in any format of `box_convert`. A negative side counts as 0.
 
-    Half and bfloat16 boxes give float32, and integer boxes int64.
+    Half and bfloat16 boxes give float32. Integer boxes give int64, or float32 in "xyxyxyxy".
     """
     format_code(fmt)
-    check_boxes("boxes", boxes)
+    check_boxes("boxes", boxes, fmt=fmt)
+    if fmt == "xyxyxyxy":
+        boxes = convert_rotated(boxes, fmt, "xywhr").to(arithmetic_dtype(boxes))
     boxes = widen(boxes)
-    sides = boxes[..., 2:] - boxes[..., :2] if fmt == "xyxy" else boxes[..., 2:]
+    sides = boxes[..., 2:] - boxes[..., :2] if fmt == "xyxy" else boxes[..., 2:4]
     width, height = sides.clamp(min=0).unbind(-1)
     return width * height
 
 
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
-    """A copy of boxes [..., 4] in another format: "xyxy", "xywh" or "cxcywh".
+    """A copy of boxes in another format.
+
+    Upright boxes [..., 4] are "xyxy", "xywh" or "cxcywh". Rotated boxes are "cxcywhr" or "xywhr" [..., 5],
+    with an angle in degrees anticlockwise, or "xyxyxyxy" [..., 8]. Neither kind converts to the other.
 
     Floats keep their dtype. Integers give float32 to or from "cxcywh", and otherwise at least int32.
     """
-    format_code(in_fmt, "in_fmt")
-    format_code(out_fmt, "out_fmt")
-    check_boxes("boxes", boxes)
+    rotated = is_rotated(in_fmt, "in_fmt")
+    if rotated != is_rotated(out_fmt, "out_fmt"):
+        raise ValueError(
+            f"in_fmt and out_fmt must both be upright or both be rotated, got '{in_fmt}' and '{out_fmt}'"
+        )
+    check_boxes("boxes", boxes, fmt=in_fmt)
     if in_fmt == out_fmt:
         return boxes.clone()
-    converted = _from_corners(to_corners(widen(boxes), in_fmt), out_fmt)
+    if rotated:
+        converted = convert_rotated(boxes, in_fmt, out_fmt)
+        converted = converted if boxes.is_floating_point() else converted.round().long()
+    else:
+        converted = from_corners(to_corners(widen(boxes), in_fmt), out_fmt)
     if boxes.is_floating_point():
         return converted.to(boxes.dtype)
     return converted if converted.is_floating_point() or boxes.dtype == torch.int64 else converted.int()
@@ -50,23 +63,3 @@ def remove_small_boxes(boxes: Tensor, min_size: float) -> Tensor:
     check_boxes("boxes", boxes)
     x1, y1, x2, y2 = widen(boxes).unbind(-1)
     return torch.where((x2 - x1 >= min_size) & (y2 - y1 >= min_size))[0]
-
-
-def to_corners(boxes: Tensor, fmt: str) -> Tensor:
-    """Boxes [..., 4] as (x1, y1, x2, y2), computed in their own dtype."""
-    if fmt == "xyxy":
-        return boxes
-    x, y, width, height = boxes.unbind(-1)
-    if fmt == "xywh":
-        return torch.stack([x, y, x + width, y + height], -1)
-    half_width, half_height = width / 2, height / 2
-    return torch.stack([x - half_width, y - half_height, x + half_width, y + half_height], -1)
-
-
-def _from_corners(corners: Tensor, fmt: str) -> Tensor:
-    if fmt == "xyxy":
-        return corners
-    x1, y1, x2, y2 = corners.unbind(-1)
-    if fmt == "xywh":
-        return torch.stack([x1, y1, x2 - x1, y2 - y1], -1)
-    return torch.stack([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], -1)

@@ -1,7 +1,6 @@
 """Boxes as offsets from anchors, the regression targets of the R-CNN family."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -28,16 +27,16 @@ class BoxCoder:
         self.weights = weights
         self.bbox_xform_clip = bbox_xform_clip
 
-    def encode(self, reference_boxes: Sequence[Tensor], proposals: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    def encode(self, reference_boxes: list[Tensor], proposals: list[Tensor]) -> list[Tensor]:
         """`encode_single` for one pair of [L, 4] tensors an image."""
         lengths = [boxes.shape[0] for boxes in reference_boxes]
         proposal_lengths = [boxes.shape[0] for boxes in proposals]
         if lengths != proposal_lengths:
             raise ValueError(f"reference_boxes has lengths {lengths}, but proposals has {proposal_lengths}")
-        if not lengths:
-            return ()
-        deltas = self.encode_single(torch.cat(list(reference_boxes)), torch.cat(list(proposals)))
-        return deltas.split(lengths)
+        if len(lengths) == 0:
+            return []
+        deltas = self.encode_single(_join(reference_boxes), _join(proposals))
+        return list(deltas.split(lengths))
 
     def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Tensor:
         """The deltas [N, 4] that take proposals [N, 4] to reference_boxes [N, 4]. Both need an area."""
@@ -53,9 +52,9 @@ class BoxCoder:
         dh = weight_height * (true_height / height).log()
         return torch.stack([dx, dy, dw, dh], -1)
 
-    def decode(self, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Tensor:
+    def decode(self, rel_codes: Tensor, boxes: list[Tensor]) -> Tensor:
         """Boxes [N, C, 4] from deltas [N, 4 C] and one [L, 4] tensor an image, N boxes in all."""
-        proposals = torch.cat(list(boxes))
+        proposals = _join(boxes)
         count = proposals.shape[0]
         if rel_codes.dim() != 2 and count > 0 and rel_codes.numel() % count == 0:
             rel_codes = rel_codes.reshape(count, -1)
@@ -79,6 +78,10 @@ class BoxCoder:
         half_width = (dw / weight_width).clamp(max=self.bbox_xform_clip).exp() * (width / 2)
         half_height = (dh / weight_height).clamp(max=self.bbox_xform_clip).exp() * (height / 2)
         return torch.stack([x - half_width, y - half_height, x + half_width, y + half_height], -1).flatten(1)
+
+
+def _join(boxes: list[Tensor]) -> Tensor:
+    return torch.cat([as_float(image) for image in boxes])  # under autocast `cat` takes only one half type
 
 
 def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -3,16 +3,14 @@
 import torch
 from torch import Tensor
 
+from pydet.ops import _codes
 from pydet.ops._arguments import (
-    COMPLETE,
-    DISTANCE,
-    GENERALIZED,
     arithmetic_dtype,
     check_boxes,
     check_same_device,
     common_shape,
 )
-from pydet.ops.reference.iou import check_eps, clamp_coordinates, paired_iou
+from pydet.ops.reference.iou import check_eps, clamp_coordinates, paired_iou, smallest_normal
 
 
 def generalized_box_iou_loss(
@@ -22,7 +20,7 @@ def generalized_box_iou_loss(
 
     `reduction` is "none", "mean" or "sum". `eps` is a floor under the area of the enclosing box.
     """
-    return _reduce(_loss(boxes1, boxes2, GENERALIZED, eps), reduction)
+    return _reduce(_loss(boxes1, boxes2, _codes.GENERALIZED, eps), reduction)
 
 
 def distance_box_iou_loss(
@@ -32,14 +30,14 @@ def distance_box_iou_loss(
 
     `reduction` is "none", "mean" or "sum". `eps` is a floor under the enclosing box's squared diagonal.
     """
-    return _reduce(_loss(boxes1, boxes2, DISTANCE, eps), reduction)
+    return _reduce(_loss(boxes1, boxes2, _codes.DISTANCE, eps), reduction)
 
 
 def complete_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
     """1 - complete IoU [...] of corner boxes [..., 4]: `distance_box_iou_loss` and an aspect ratio term."""
-    return _reduce(_loss(boxes1, boxes2, COMPLETE, eps), reduction)
+    return _reduce(_loss(boxes1, boxes2, _codes.COMPLETE, eps), reduction)
 
 
 def _loss(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float) -> Tensor:
@@ -47,7 +45,7 @@ def _loss(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float) -> Tensor:
     check_boxes("boxes2", boxes2)
     check_same_device("boxes1", boxes1, "boxes2", boxes2)
     check_eps(eps)
-    common_shape("boxes1", boxes1.shape[:-1], "boxes2", boxes2.shape[:-1])
+    common_shape("boxes1", list(boxes1.shape[:-1]), "boxes2", list(boxes2.shape[:-1]))
     dtype = arithmetic_dtype(boxes1, boxes2)
     boxes1, boxes2 = _in_range_or_nan(boxes1.to(dtype)), _in_range_or_nan(boxes2.to(dtype))
     loss = 1 - paired_iou(boxes1, boxes2, kind, eps)
@@ -74,7 +72,7 @@ def _corner_distance(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     with torch.no_grad():
         sides1, sides2 = boxes1[..., 2:] - boxes1[..., :2], boxes2[..., 2:] - boxes2[..., :2]
         size = error.square().sum(-1) + sides1.square().sum(-1) + sides2.square().sum(-1)
-    return error.square().sum(-1) / size.clamp(min=torch.finfo(size.dtype).tiny)
+    return error.square().sum(-1) / size.clamp(min=smallest_normal(size))
 
 
 def _reduce(loss: Tensor, reduction: str) -> Tensor:
@@ -84,4 +82,4 @@ def _reduce(loss: Tensor, reduction: str) -> Tensor:
         return loss.sum()
     if reduction == "mean":
         return loss.sum() / max(loss.numel(), 1)
-    raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
+    raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got '{reduction}'")

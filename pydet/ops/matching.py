@@ -15,7 +15,6 @@ def match_anchors(
     high_threshold: float,
     low_threshold: float,
     allow_low_quality_matches: bool = False,
-    *,
     counts: Tensor | None = None,
 ) -> Tensor:
     """`Matcher(high, low, allow)(box_iou(truth, anchors))`, without ever building the matrix.
@@ -56,6 +55,7 @@ class Matcher:
             raise ValueError(
                 f"low_threshold must be at most high_threshold, got {low_threshold} and {high_threshold}"
             )
+        self.BELOW_LOW_THRESHOLD, self.BETWEEN_THRESHOLDS = -1, -2  # TorchScript sees no class attributes
         self.high_threshold = high_threshold
         self.low_threshold = low_threshold
         self.allow_low_quality_matches = allow_low_quality_matches

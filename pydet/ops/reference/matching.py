@@ -13,7 +13,6 @@ def match_anchors(
     high_threshold: float,
     low_threshold: float,
     allow_low_quality_matches: bool = False,
-    *,
     counts: Tensor | None = None,
 ) -> Tensor:
     matcher = Matcher(high_threshold, low_threshold, allow_low_quality_matches)

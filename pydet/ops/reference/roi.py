@@ -1,19 +1,27 @@
 """RoIAlign and RoIPool, one region at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 
 import torch
 from torch import Tensor
 
-from pydet.ops._arguments import as_float, as_height_and_width, as_rois, layout, wants_channels_last
+from pydet.ops._arguments import (
+    OutputSize,
+    arithmetic_dtype,
+    as_float,
+    as_height_and_width,
+    as_rois,
+    layout,
+    wants_channels_last,
+)
 
 
 def roi_align(
     input: Tensor,
-    boxes: Tensor | Sequence[Tensor],
-    output_size: int | Sequence[int],
+    boxes: Tensor | list[Tensor],
+    output_size: OutputSize,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
@@ -61,8 +69,8 @@ def _mean_of_samples(values: Tensor, start: Tensor, length: Tensor, bins: int, s
 
 def roi_pool(
     input: Tensor,
-    boxes: Tensor | Sequence[Tensor],
-    output_size: int | Sequence[int],
+    boxes: Tensor | list[Tensor],
+    output_size: OutputSize,
     spatial_scale: float = 1.0,
     memory_format: torch.memory_format = torch.contiguous_format,
 ) -> Tensor:
@@ -71,7 +79,7 @@ def roi_pool(
 
 
 def roi_pool_with_argmax(
-    input: Tensor, rois: Tensor, output_size: int | Sequence[int], spatial_scale: float
+    input: Tensor, rois: Tensor, output_size: OutputSize, spatial_scale: float
 ) -> tuple[Tensor, Tensor]:
     """The maximum of each bin, and the first pixel y * W + x that holds it, or -1 if none does."""
     rows, columns = as_height_and_width(output_size)
@@ -111,17 +119,21 @@ def is_good_roi(rois: Tensor, images: int) -> Tensor:
     return (rois[:, 0] >= 0) & (as_float(rois[:, 0]) < images) & rois.isfinite().all(dim=1)
 
 
-def _regions(features: Tensor, rois: Tensor, spatial_scale: float) -> Iterator[tuple[int, Tensor]]:
-    """Each region's image, and its corners in feature pixels."""
+def check_rois(features: Tensor, rois: Tensor) -> None:
     if features.dim() != 4 or rois.dim() != 2 or rois.shape[1] != 5:
         raise ValueError(
             f"input must have shape [B, C, H, W] and boxes [K, 5], got {list(features.shape)} and "
             f"{list(rois.shape)}"
         )
+    for row, good in enumerate(is_good_roi(rois.to(arithmetic_dtype(features)), len(features))):
+        if not good:
+            raise ValueError(f"row {row} of boxes has no image or a non-finite corner: {rois[row].tolist()}")
+
+
+def _regions(features: Tensor, rois: Tensor, spatial_scale: float) -> Iterator[tuple[int, Tensor]]:
+    """Each region's image, and its corners in feature pixels."""
+    check_rois(features, rois)
     if not 0 < spatial_scale < math.inf:
         raise ValueError(f"spatial_scale must be finite and above 0, got {spatial_scale}")
-    rois = rois.detach().to(features.dtype)
-    for row, (roi, good) in enumerate(zip(rois, is_good_roi(rois, len(features)), strict=True)):
-        if not good:
-            raise ValueError(f"row {row} of boxes has no image or a non-finite corner: {roi.tolist()}")
+    for roi in rois.detach().to(features.dtype):
         yield int(roi[0]), (roi[1:] * spatial_scale).clamp(-(2.0**60), 2.0**60)

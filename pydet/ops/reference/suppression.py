@@ -1,28 +1,35 @@
 """Greedy non-maximum suppression, one kept box at a time."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from pydet.ops.reference.iou import box_iou
+from pydet.ops import _codes
+from pydet.ops._arguments import arithmetic_dtype, position_among
+from pydet.ops.reference.iou import box_iou, distance_box_iou, intersection_over_smaller
 
 
-def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, fmt: str = "xyxy") -> Tensor:
-    return batched_nms(boxes, scores, torch.zeros_like(scores), iou_threshold, fmt)
+def nms(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, fmt: str = "xyxy", overlap: str = "iou"
+) -> Tensor:
+    return batched_nms(boxes, scores, torch.zeros_like(scores), iou_threshold, fmt, overlap)
 
 
 def batched_nms(
-    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, fmt: str = "xyxy"
+    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, fmt: str = "xyxy", overlap: str = "iou"
 ) -> Tensor:
-    return _keep_best(boxes, scores, idxs, iou_threshold, fmt, limit=len(boxes))
+    measures = (box_iou, distance_box_iou, intersection_over_smaller)
+    measure = partial(measures[position_among(list(_codes.OVERLAPS), "overlap", overlap)], fmt=fmt)
+    return _keep_best(boxes, scores, idxs, iou_threshold, measure, limit=len(boxes))
 
 
 def nms_padded(
     boxes: Tensor,
     scores: Tensor,
     iou_threshold: float,
-    *,
     labels: Tensor | None = None,
     score_threshold: float | None = None,
     max_det: int = 300,
@@ -45,15 +52,46 @@ def nms_padded(
         box, column = torch.where(takes_part[image])
         group = column if labels is None else labels[image, box]
         kept = _keep_best(
-            boxes[image, box], scores[image, box, column], group, iou_threshold, "xyxy", max_det
+            boxes[image, box], scores[image, box, column], group, iou_threshold, box_iou, max_det
         )
         index[image, : len(kept)] = box[kept]
         label[image, : len(kept)] = group[kept]
     return index, label, (index >= 0).sum(1)
 
 
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None = None,
+    method: str = "gaussian",
+    sigma: float = 0.5,
+    iou_threshold: float = 0.3,
+    score_threshold: float = 0.001,
+) -> tuple[Tensor, Tensor]:
+    gaussian = position_among(["linear", "gaussian"], "method", method) == 1
+    dtype = arithmetic_dtype(boxes, scores)
+    boxes, scores = boxes.detach().to(dtype), scores.detach().to(dtype, copy=True)
+    kept: list[int] = []
+    waiting = torch.where(scores > score_threshold)[0]
+    while len(waiting) > 0:
+        best = int(waiting[scores[waiting].argmax()])
+        kept.append(best)
+        waiting = waiting[waiting != best]
+        rivals = waiting if labels is None else waiting[labels[waiting] == labels[best]]
+        iou = box_iou(boxes[best, None], boxes[rivals])[0]
+        scores[rivals] *= (-iou.square() / sigma).exp() if gaussian else 1 - iou * (iou > iou_threshold)
+        waiting = waiting[scores[waiting] > score_threshold]
+    index = torch.tensor(kept, dtype=torch.int64, device=boxes.device)
+    return index, scores[index]
+
+
 def _keep_best(
-    boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float, fmt: str, limit: int
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor,
+    iou_threshold: float,
+    measure: Callable[..., Tensor],
+    limit: int,
 ) -> Tensor:
     if not 0 <= iou_threshold <= 1:
         raise ValueError(f"iou_threshold must be from 0 to 1, got {iou_threshold}")
@@ -66,7 +104,7 @@ def _keep_best(
     while len(waiting) > 0 and len(kept) < limit:
         best, waiting = int(waiting[0]), waiting[1:]
         kept.append(best)
-        overlaps = box_iou(boxes[best, None], boxes[waiting], fmt)[0] > iou_threshold
+        overlaps = measure(boxes[best, None], boxes[waiting])[0] > iou_threshold
         waiting = waiting[~(overlaps & (groups[waiting] == groups[best]))]
     return torch.tensor(kept, dtype=torch.int64, device=boxes.device)
 

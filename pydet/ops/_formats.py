@@ -1,0 +1,78 @@
+"""Conversions among the formats of upright boxes, and among those of rotated boxes.
+
+Angles are degrees anticlockwise on the screen, where y grows downwards. Rotated formats meet in "xywhr".
+"""
+
+import torch
+from torch import Tensor
+
+from pydet.ops import _codes
+from pydet.ops._arguments import arithmetic_dtype, as_float, check_boxes, format_code
+
+
+def is_rotated(fmt: str, name: str = "fmt") -> bool:
+    return format_code(fmt, name) >= _codes.ROTATED
+
+
+def to_corners(boxes: Tensor, fmt: str) -> Tensor:
+    """Upright boxes [..., 4] as (x1, y1, x2, y2), computed in their own dtype."""
+    if fmt == "xyxy":
+        return boxes
+    x, y, width, height = boxes.unbind(-1)
+    if fmt == "xywh":
+        return torch.stack([x, y, x + width, y + height], -1)
+    half_width, half_height = width / 2, height / 2
+    return torch.stack([x - half_width, y - half_height, x + half_width, y + half_height], -1)
+
+
+def from_corners(corners: Tensor, fmt: str) -> Tensor:
+    if fmt == "xyxy":
+        return corners
+    x1, y1, x2, y2 = corners.unbind(-1)
+    if fmt == "xywh":
+        return torch.stack([x1, y1, x2 - x1, y2 - y1], -1)
+    return torch.stack([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], -1)
+
+
+def to_cxcywhr(name: str, boxes: Tensor, fmt: str) -> Tensor:
+    """Rotated boxes as the kernels take them. A non-finite box may become an empty one."""
+    if fmt == "cxcywhr":
+        return boxes
+    check_boxes(name, boxes, fmt=fmt)
+    boxes = as_float(boxes)
+    finite = boxes.masked_fill(~boxes.isfinite().all(-1, keepdim=True), 0)  # or its gradient would be NaN
+    return convert_rotated(finite, fmt, "cxcywhr").to(arithmetic_dtype(boxes))
+
+
+def convert_rotated(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
+    """The result is float64 where there is one. Rounding that hides how devices' sines differ."""
+    boxes = boxes.float() if boxes.is_mps else boxes.double()
+    if in_fmt == "xyxyxyxy":
+        boxes = _from_four_corners(boxes)
+    point, shape = boxes[..., :2], boxes[..., 2:]
+    top, left = _sides(shape)
+    corner = point - (top + left) / 2 if in_fmt == "cxcywhr" else point
+    if out_fmt == "xyxyxyxy":
+        return torch.cat([corner, corner + top, corner + top + left, corner + left], -1)
+    return torch.cat([corner + (top + left) / 2 if out_fmt == "cxcywhr" else corner, shape], -1)
+
+
+def _sides(shape: Tensor) -> tuple[Tensor, Tensor]:
+    """The two sides [..., 2] that leave a box's first corner, from its (width, height, degrees)."""
+    width, height, degrees = shape.unbind(-1)
+    radians = degrees.fmod(360).deg2rad()
+    cos, sin = radians.cos(), radians.sin()
+    return torch.stack([width * cos, -width * sin], -1), torch.stack([height * sin, height * cos], -1)
+
+
+def _from_four_corners(boxes: Tensor) -> Tensor:
+    """As "xywhr". The first side gives the width and the angle, and the second the height."""
+    first, second, third, _ = boxes.chunk(4, -1)
+    along, across = second - first, third - second
+    width, height = torch.linalg.vector_norm(along, dim=-1), torch.linalg.vector_norm(across, dim=-1)
+    run, fall = along.unbind(-1)
+    degrees = torch.atan2(0 - fall, run.masked_fill(width == 0, 1)).rad2deg()
+    # Corners that go round anticlockwise begin with the bottom side, not the top.
+    anticlockwise = run * across[..., 1] < fall * across[..., 0]
+    corner = torch.where(anticlockwise[..., None], first + across, first)
+    return torch.cat([corner, torch.stack([width, height, degrees], -1)], -1)

@@ -1,0 +1,122 @@
+"""RoIAlign over a feature pyramid, where the size of a region chooses the level that it is pooled from."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pydet.ops import _native
+from pydet.ops._arguments import MemoryFormat, OutputSize, as_height_and_width, as_rois, wants_channels_last
+from pydet.ops._levels import area_bounds, finest_first, infer_strides
+from pydet.ops._modes import is_transformed
+from pydet.ops.reference.pyramid import pool_by_area
+
+
+def multiscale_roi_align(
+    features: list[Tensor],
+    boxes: Tensor | list[Tensor],
+    output_size: OutputSize,
+    strides: list[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    canonical_scale: float = 224.0,
+    canonical_level: int = 4,
+    memory_format: MemoryFormat = torch.contiguous_format,
+) -> Tensor:
+    """`roi_align` of each region from the level that suits its area (Lin et al., 2017), as one op.
+
+    Args:
+        features: one [B, C, H, W] map for each level, in any order.
+        boxes: as for `roi_align`, in pixels of the image.
+        strides: pixels of the image for each pixel of each map.
+        canonical_scale, canonical_level: a square of this side is the smallest region that is pooled at
+            stride 2**canonical_level. Each doubling of the side doubles the stride.
+
+    Returns:
+        [K, C, height, width] in the dtype of the finest map, differentiable with respect to `features`.
+    """
+    levels, strides = finest_first(features, strides)
+    finest = levels[0]
+    levels, rois = _in_one_dtype(levels), as_rois(boxes, finest)
+    scales = [1 / stride for stride in strides]
+    bounds = area_bounds(strides, canonical_scale, canonical_level)
+    height, width = as_height_and_width(output_size)
+    channels_last = wants_channels_last(memory_format, finest)
+    arguments = (levels, rois, scales, bounds, height, width, sampling_ratio, aligned, channels_last)
+    if not torch.jit.is_scripting() and is_transformed():
+        return pool_by_area(*arguments).to(finest.dtype)
+    return _native.multiscale_roi_align(*arguments).to(finest.dtype)
+
+
+def _in_one_dtype(levels: list[Tensor]) -> list[Tensor]:
+    """Autocast may leave some levels in half precision and others not."""
+    dtype = levels[0].dtype
+    for level in levels:
+        if level.dtype != dtype:
+            dtype = torch.promote_types(dtype, level.dtype)
+    return [level if level.dtype == dtype else level.to(dtype) for level in levels]
+
+
+class MultiScaleRoIAlign(nn.Module):
+    """`multiscale_roi_align` as a layer over named feature maps. It keeps nothing from call to call.
+
+    Args:
+        featmap_names: the maps to pool from. A name that a call's features lack is passed over.
+        strides: one for each name. By default each call infers them as powers of two, from the sizes of the
+            maps and the images.
+    """
+
+    # TorchScript cannot tell these types from the values.
+    strides: list[float] | None
+    memory_format: MemoryFormat
+
+    def __init__(
+        self,
+        featmap_names: Sequence[str],
+        output_size: OutputSize,
+        sampling_ratio: int,
+        *,
+        canonical_scale: int = 224,
+        canonical_level: int = 4,
+        strides: Sequence[float] | None = None,
+        aligned: bool = False,
+        memory_format: MemoryFormat = torch.contiguous_format,
+    ) -> None:
+        super().__init__()
+        if strides is not None and len(strides) != len(featmap_names):
+            raise ValueError(f"strides must have one entry for each of {featmap_names}, got {strides}")
+        self.featmap_names = list(featmap_names)
+        self.output_size = as_height_and_width(output_size)
+        self.sampling_ratio = sampling_ratio
+        self.canonical_scale = canonical_scale
+        self.canonical_level = canonical_level
+        self.strides = None if strides is None else [float(stride) for stride in strides]
+        self.aligned = aligned
+        self.memory_format = memory_format
+
+    def forward(
+        self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
+    ) -> Tensor:
+        """[K, C, height, width] from each image's corner boxes [L, 4] and its (height, width)."""
+        names: list[str] = []
+        for name in self.featmap_names:
+            if name in x:
+                names.append(name)
+        if len(names) == 0:
+            raise ValueError(f"x must have one of featmap_names, {self.featmap_names}, got {list(x.keys())}")
+        features, given = [x[name] for name in names], self.strides
+        if given is None:
+            strides = infer_strides(features, image_shapes)
+        else:
+            strides = [given[self.featmap_names.index(name)] for name in names]
+        sampling = (self.sampling_ratio, self.aligned)
+        canonical = (float(self.canonical_scale), self.canonical_level)
+        return multiscale_roi_align(
+            features, boxes, self.output_size, strides, *sampling, *canonical, self.memory_format
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"featmap_names={self.featmap_names}, output_size={self.output_size}, "
+            f"sampling_ratio={self.sampling_ratio}, strides={self.strides}, aligned={self.aligned}"
+        )
