@@ -87,7 +87,7 @@ PYDET_DEVICE void add_quad(T* sums, T weight, const Quad<T>& grad) {
 }
 
 template <class S>
-__global__ void __launch_bounds__(kRoiThreads)
+__global__ void __launch_bounds__(kRoiThreads, 3)
     spread_by_bins_kernel(RoiAlignOperands problem, View sums, unsigned parts) {
   using T = Wide<S>;
   __shared__ RoiAlign<T> op;

@@ -23,7 +23,7 @@ PYDET_DEVICE Pooled<T> pool_or_nan(const Operator& op, int bin_y, int bin_x, Rea
 }
 
 template <class S, class Operator>
-__global__ void __launch_bounds__(kRoiThreads)
+__global__ void __launch_bounds__(kRoiThreads, 4)
     pool_by_bins_kernel(typename Operator::Problem problem, unsigned parts) {
   using T = Wide<S>;
   __shared__ Operator op;
