@@ -71,6 +71,32 @@ def features_and_rois(g, layout, regions=512, channels=256):
     return features, workloads.rois(regions, 2, g, largest=500), gradient
 
 
+def rotated_pairs(g, rows=300, columns=5001):
+    return [workloads.rotated(workloads.objects(count, g), g) for count in (rows, columns)]
+
+
+def rotated_detections(g, count=12_000, classes=15):
+    boxes, scores, labels = detections(g, count, classes)
+    return workloads.rotated(boxes, g), scores, labels
+
+
+def pyramid_and_rois(g, layout, regions=512, channels=64):
+    levels = [level.contiguous(memory_format=layout) for level in workloads.pyramid(2, channels, g)]
+    gradient = torch.randn(regions, channels, 7, 7, generator=g).contiguous(memory_format=layout)
+    return *levels, workloads.rois(regions, 2, g, largest=700), gradient
+
+
+def pool_pyramid(*levels_and_rois):
+    *levels, rois = levels_and_rois
+    return ops.multiscale_roi_align(
+        levels, rois, 7, list(workloads.STRIDES), 2, memory_format=torch.preserve_format
+    )
+
+
+def rotated_iou(boxes1, boxes2):
+    return (ops.box_iou(boxes1, boxes2, "cxcywhr"),)
+
+
 def nms_padded_by_label(boxes, scores, labels):
     return ops.nms_padded(boxes, scores, 0.65, labels=labels)
 
@@ -92,6 +118,11 @@ ROI_CALLS = {
     for layout_name, layout in LAYOUTS.items()
 }
 
+PYRAMID_CALLS = {
+    f"pyramid-{name}": Call(partial(pyramid_and_rois, layout=layout), with_gradients(pool_pyramid, 4), 2e-4)
+    for name, layout in LAYOUTS.items()
+}
+
 IOU_CALLS = {
     iou.__name__: Call(box_pairs, with_gradients(iou, 2), 1e-4)
     for iou in (ops.box_iou, ops.generalized_box_iou, ops.distance_box_iou, ops.complete_box_iou)
@@ -101,6 +132,8 @@ IOU_CALLS = {
 ASYNCHRONOUS_CALLS = {
     **IOU_CALLS,
     **ROI_CALLS,
+    **PYRAMID_CALLS,
+    "rotated_iou": Call(rotated_pairs, rotated_iou),
     "match_anchors": Call(objects_and_anchors, match),
     "nms_padded-small": Call(partial(batch_of_detections, count=200), nms_padded_by_label),
     "nms_padded-labels": Call(batch_of_detections, nms_padded_by_label),
@@ -113,6 +146,16 @@ CALLS = {
     **ASYNCHRONOUS_CALLS,
     "nms": Call(lambda g: detections(g)[:2], lambda *inputs: (ops.nms(*inputs, 0.7),)),
     "batched_nms": Call(partial(detections, count=30_000), lambda *inputs: (ops.batched_nms(*inputs, 0.65),)),
+    "nms-rotated": Call(rotated_detections, lambda *inputs: (ops.batched_nms(*inputs, 0.5, "cxcywhr"),)),
+    "nms-diou": Call(detections, lambda *inputs: (ops.batched_nms(*inputs, 0.5, overlap="diou"),)),
+    "nms-smaller": Call(detections, lambda *inputs: (ops.batched_nms(*inputs, 0.8, overlap="smaller"),)),
+    "soft_nms-gaussian": Call(detections, ops.soft_nms),
+    "soft_nms-linear": Call(lambda g: detections(g, 3000)[:2], partial(ops.soft_nms, method="linear")),
+    "rotated_iou-gradients": Call(
+        lambda g: [*rotated_pairs(g, 100, 500), torch.randn(100, 500, generator=g)],
+        with_gradients(partial(ops.box_iou, fmt="cxcywhr"), 2),
+        1e-3,
+    ),
 }
 
 

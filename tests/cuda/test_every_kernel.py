@@ -7,7 +7,15 @@ from functools import partial
 
 import pytest
 import torch
-from gpu_calls import LAYOUTS, batch_of_detections, dense_scores, detections, with_gradients
+from gpu_calls import (
+    LAYOUTS,
+    batch_of_detections,
+    dense_scores,
+    detections,
+    rotated_detections,
+    rotated_pairs,
+    with_gradients,
+)
 
 from benchmarks import workloads
 from pydet import ops
@@ -49,6 +57,23 @@ def test_nms(check, g, count):
     check(*both("batched_nms", iou_threshold=0.5), boxes, scores, labels)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(33, 260), (5, 1031), (300, 3)])
+def test_rotated_iou(check, g, rows, columns):
+    check(*both("box_iou", fmt="cxcywhr"), *rotated_pairs(g, rows, columns))
+
+
+@pytest.mark.parametrize("count", [70, 1100])
+def test_nms_by_other_measures(check, g, count):
+    check(*both("batched_nms", iou_threshold=0.3, fmt="cxcywhr"), *rotated_detections(g, count, classes=2))
+    for overlap in ("diou", "smaller"):
+        check(*both("nms", iou_threshold=0.5, overlap=overlap), *detections(g, count)[:2])
+
+
+@pytest.mark.parametrize("method", ["linear", "gaussian"])
+def test_soft_nms(check, g, method):
+    check(*both("soft_nms", method=method, score_threshold=0.6), *detections(g, 600, classes=3))
+
+
 @pytest.mark.parametrize("count", [70, 2500])
 def test_nms_padded(check, g, count):
     check(*both("nms_padded", iou_threshold=0.5, max_det=100), *batch_of_detections(g, 2, count)[:2])
@@ -72,3 +97,19 @@ def test_roi(check, g, name, layout, channels, regions):
     poolers = both(name, output_size=7, spatial_scale=1 / 64, memory_format=layout)
     rois = workloads.rois(regions, 2, g, largest=800)
     check(*(with_gradients(pooler, 1) for pooler in poolers), features, rois, gradient)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("channels", "regions"), [(3, 2), (40, 24)])
+@pytest.mark.usefixtures("either_backward")
+def test_pyramid(check, g, layout, channels, regions):
+    def over_two_levels(pooler):
+        return with_gradients(lambda fine, coarse, rois: pooler([fine, coarse], rois), 2)
+
+    fine, coarse, gradient = (
+        torch.randn(count, channels, *size, generator=g).contiguous(memory_format=layout)
+        for count, size in [(2, (13, 19)), (2, (7, 10)), (regions, (7, 7))]
+    )
+    options = {"output_size": 7, "strides": [64, 128], "canonical_level": 8, "memory_format": layout}
+    rois = workloads.rois(regions, 2, g, largest=800)
+    check(*map(over_two_levels, both("multiscale_roi_align", **options)), fine, coarse, rois, gradient)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from gpu_calls import CALLS, IOU_CALLS, ROI_CALLS, for_each, needs_gpu
+from gpu_calls import CALLS, IOU_CALLS, PYRAMID_CALLS, ROI_CALLS, for_each, needs_gpu
 
 pytestmark = needs_gpu
 
@@ -24,7 +24,7 @@ def test_half_features_are_summed_in_float32(call, dtype):
         torch.testing.assert_close(result.float().cpu(), exact, rtol=torch.finfo(dtype).eps, atol=1e-3)
 
 
-@for_each(IOU_CALLS | ROI_CALLS)
+@for_each(IOU_CALLS | ROI_CALLS | PYRAMID_CALLS)
 @pytest.mark.usefixtures("deterministic")
 def test_deterministic_gradients_repeat_bit_for_bit(call):
     inputs = call.inputs(0, "cuda")
