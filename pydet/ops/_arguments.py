@@ -66,7 +66,8 @@ def common_shape(name1: str, shape1: list[int], name2: str, shape2: list[int]) -
                 f"the leading dimensions of {name1}, {shape1}, do not broadcast with those of "
                 f"{name2}, {shape2}"
             )
-        shape.append(size2 if size1 == 1 else size1)
+        # Equality first: torch.export can tell that of sizes which it does not know.
+        shape.append(size1 if size1 == size2 or size2 == 1 else size2)
     return shape
 
 
@@ -116,16 +117,18 @@ def as_rois(boxes: Tensor | list[Tensor], features: Tensor) -> Tensor:
 def as_height_and_width(output_size: OutputSize) -> tuple[int, int]:
     if isinstance(output_size, int):
         return output_size, output_size
-    if not torch.jit.is_scripting():
-        if not isinstance(output_size, Sequence):  # a NumPy or symbolic integer
-            return output_size, output_size
-        sides = list(output_size)
-    elif isinstance(output_size, list):
-        sides = output_size
-    else:
-        sides = list(output_size)
+    if isinstance(output_size, list):
+        return _two_sides(output_size)
+    if torch.jit.is_scripting():
+        return output_size  # the one type that is left
+    if isinstance(output_size, Sequence):
+        return _two_sides(list(output_size))
+    return output_size, output_size  # a NumPy or symbolic integer
+
+
+def _two_sides(sides: list[int]) -> tuple[int, int]:
     if len(sides) != 2:
-        raise ValueError(f"output_size must be one integer or (height, width), got {output_size}")
+        raise ValueError(f"output_size must be one integer or (height, width), got {sides}")
     return sides[0], sides[1]
 
 

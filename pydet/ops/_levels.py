@@ -42,11 +42,15 @@ def finest_first(features: list[Tensor], strides: list[float]) -> tuple[list[Ten
             f"there must be one stride for each of one or more feature maps, got strides {strides} for "
             f"{len(features)}"
         )
-    for stride in strides:
+    order: list[int] = []
+    for level, stride in enumerate(strides):
         if not 0 < stride < math.inf:
             raise ValueError(f"strides must be finite and above 0, got {strides}")
-    order = sorted([(stride, position) for position, stride in enumerate(strides)])
-    return [features[entry[1]] for entry in order], [entry[0] for entry in order]
+        place = level  # an insertion sort, since torch.compile cannot sort floats that may vary
+        while place > 0 and strides[order[place - 1]] > stride:
+            place -= 1
+        order.insert(place, level)
+    return [features[level] for level in order], [strides[level] for level in order]
 
 
 def area_bounds(strides: list[float], canonical_scale: float, canonical_level: int) -> list[float]:

@@ -1,9 +1,10 @@
 """Which of PyTorch's modes a call is made in. Only private parts of torch can tell."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import DispatchKey, DispatchKeySet, Tensor
 from torch.autograd import forward_ad
 
 
@@ -27,3 +28,14 @@ def call_lightly(op: torch._ops.OpOverload, features: Tensor, *arguments: object
         return op(features, *arguments)
     with torch._C._AutoDispatchBelowAutograd():
         return op(features, *arguments)
+
+
+def with_transforms(kernel: Callable[..., object]) -> Callable[..., object]:
+    """Lets a Python kernel use torch.func. Any dispatch mode above the op turns that off."""
+    only_autocast = DispatchKeySet(DispatchKey.AutocastCPU) | DispatchKeySet(DispatchKey.AutocastCUDA)
+
+    def call(*arguments: object) -> object:
+        with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), only_autocast):
+            return kernel(*arguments)
+
+    return call

@@ -111,7 +111,7 @@ def roi_align_backward(
     upstream, rois = as_float(grad[good]), rois[good]
 
     def forward(features: Tensor) -> Tensor:
-        return reference.roi_align(features, rois, grad.shape[2:], scale, sampling_ratio, aligned)
+        return reference.roi_align(features, rois, list(grad.shape[2:]), scale, sampling_ratio, aligned)
 
     # RoIAlign is linear, so its gradient is the same for all features.
     pull_back = torch.func.vjp(forward, upstream.new_zeros(batch, grad.shape[1], height, width))[1]

@@ -80,7 +80,7 @@ def soft_nms(
 
     Returns:
         The int64 indices [K] of the boxes that are left, and their new scores [K], which fall. Those are
-        float64 if either input is, else float32, and have no gradient.
+        float64 if either input is or the scores are integers, else float32, and have no gradient.
     """
     gaussian = position_among(["linear", "gaussian"], "method", method) == 1
     boxes, scores = _float_boxes(boxes.detach()), _float_scores(scores.detach())
@@ -118,5 +118,6 @@ def _int64_groups(labels: Tensor) -> Tensor:
     if not labels.is_floating_point():
         return labels.long()
     rising, order = labels.detach().flatten().sort()
-    numbers = (rising != rising.roll(1, 0)).long().cumsum(0)
+    place = torch.arange(rising.shape[0], device=rising.device)
+    numbers = (rising != rising[place - 1]).long().cumsum(0)
     return numbers.scatter(0, order, numbers).view(labels.shape)

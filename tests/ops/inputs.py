@@ -64,6 +64,27 @@ def broken(n, g):
     return spoil(clustered(n, g), g, [NAN, INF, -INF, 3e38, -3e38, 1e20, 1e-30, -0.0])
 
 
+def rotated(n, g, objects=None):
+    """Clusters of "cxcywhr" boxes, alike in place and angle, on a canvas that grows with their number."""
+    objects = objects or n // 8 + 1
+    upright = scattered(objects, g, canvas=40 * objects**0.5)
+    degrees = 720 * torch.rand(objects, 1, generator=g) - 360
+    centres = torch.cat([upright[:, :2], upright[:, 2:] - upright[:, :2], degrees], 1)
+    chosen = centres[torch.randint(objects, (n,), generator=g)]
+    spread = torch.cat([0.15 * chosen[:, 2:4].repeat(1, 2), torch.full((n, 1), 10.0)], 1)
+    return chosen + spread * torch.randn(n, 5, generator=g).clamp(-3, 3)
+
+
+def rotated_on_a_grid(n, g):
+    """Whole numbers and eighths of a turn, so that shared sides, corners and flat boxes are common."""
+    centre, sides = torch.randint(6, (n, 2), generator=g), torch.randint(7, (n, 2), generator=g)
+    return torch.cat([centre, sides, 45 * torch.randint(-8, 9, (n, 1), generator=g)], 1).float()
+
+
+def rotated_and_broken(n, g):
+    return spoil(rotated(n, g), g, [NAN, INF, -INF, 3e38, -3e38, 1e20, 1e-30, -0.0, -5.0], share=0.04)
+
+
 def regions(n, features, g, largest=None):
     """RoIs in feature pixels, in no order of image, some of which hang over the edge of the map."""
     images, _, height, width = features.shape

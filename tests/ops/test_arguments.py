@@ -4,10 +4,10 @@ import inspect
 
 import pytest
 import torch
-import torchvision.ops as tv
 
 from pydet import ops
 
+from . import torchvision_ops as tv
 from .inputs import INF, NAN
 
 
@@ -34,9 +34,11 @@ NMS = {"boxes": shape(3, 4), "scores": shape(3), "iou_threshold": 0.5}
 ROI = {"input": shape(1, 2, 4, 4), "boxes": shape(3, 5), "output_size": 2}
 GOOD = {
     "box_iou": PAIR,
+    "generalized_box_iou": PAIR,
     "distance_box_iou": PAIR,
     "complete_box_iou_loss": PAIR,
     "nms": NMS,
+    "soft_nms": {**NMS, "labels": integers(3)},
     "batched_nms": {**NMS, "idxs": integers(3)},
     "nms_padded": {**NMS, "boxes": shape(2, 3, 4), "scores": shape(2, 3), "labels": integers(2, 3)},
     "match_anchors": {
@@ -71,6 +73,19 @@ BAD = [
     ("nms", "iou_threshold", 1.5),
     ("nms", "iou_threshold", NAN),
     ("nms", "fmt", "yxyx"),
+    ("nms", "overlap", "giou"),
+    ("generalized_box_iou", "fmt", "cxcywhr"),
+    ("soft_nms", "boxes", shape(3, 5)),
+    ("soft_nms", "scores", shape(2)),
+    ("soft_nms", "labels", integers(2)),
+    ("soft_nms", "labels", shape(3, 1)),
+    ("soft_nms", "method", "hard"),
+    ("soft_nms", "sigma", 0),
+    ("soft_nms", "sigma", NAN),
+    ("soft_nms", "iou_threshold", 1.5),
+    ("soft_nms", "score_threshold", -1),
+    ("soft_nms", "score_threshold", NAN),
+    ("box_convert", "out_fmt", "xywhr"),
     ("batched_nms", "idxs", integers(2)),
     ("batched_nms", "idxs", integers(3, 1)),
     ("nms_padded", "boxes", shape(3, 4)),
@@ -95,7 +110,7 @@ BAD = [
             ("boxes", shape(3, 4)),
             ("output_size", 0),
             ("output_size", -2),
-            ("output_size", (2, 2, 2)),
+            ("output_size", [2, 2, 2]),
             ("spatial_scale", 0),
             ("spatial_scale", INF),
             ("spatial_scale", NAN),
@@ -132,6 +147,12 @@ def test_one_wrong_argument(device, name, argument, value):
     [
         ("box_iou", {"boxes1": shape(2, 3, 4), "boxes2": shape(5, 3, 4)}, r"boxes1, \[2\].*boxes2, \[5\]"),
         ("complete_box_iou_loss", {"boxes2": shape(2, 4)}, r"boxes1, \[3\].*boxes2, \[2\]"),
+        ("box_iou", {"fmt": "cxcywhr"}, r"boxes1.*5\].*\[3, 4\]"),
+        ("box_iou", {"fmt": "xywhr", "boxes1": shape(3, 5)}, r"boxes2.*5\].*\[3, 4\]"),
+        ("box_area", {"fmt": "xyxyxyxy"}, r"boxes.*8\].*\[3, 4\]"),
+        ("nms", {"fmt": "cxcywhr"}, r"boxes.*5\].*\[3, 4\]"),
+        ("nms", {"fmt": "xyxyxyxy", "boxes": shape(3, 5)}, r"boxes.*8\].*\[3, 5\]"),
+        ("nms", {"fmt": "cxcywhr", "boxes": shape(3, 5), "overlap": "diou"}, "overlap.*diou"),
         ("nms_padded", {"scores": shape(2, 3, 5)}, "labels"),
         ("nms_padded", {"labels": shape(2, 3)}, "labels"),
         ("match_anchors", {"counts": shape(2)}, "counts"),
@@ -151,6 +172,7 @@ def test_arguments_that_do_not_go_together(device, name, changes, complaint):
         ("nms", "scores"),
         ("batched_nms", "idxs"),
         ("nms_padded", "labels"),
+        ("soft_nms", "labels"),
         ("match_anchors", "counts"),
         ("roi_align", "boxes"),
         ("roi_pool", "boxes"),
@@ -180,7 +202,10 @@ def test_matcher_and_coder():
         coder.encode([boxes, boxes[:1]], [boxes[:1], boxes])
 
 
-@pytest.mark.parametrize("name", sorted(set(ops.__all__) & set(tv.__all__)))
+OWN_NAMES = {"match_anchors", "multiscale_roi_align", "nms_padded", "reference", "soft_nms"}
+
+
+@pytest.mark.parametrize("name", sorted(set(ops.__all__) - OWN_NAMES))
 def test_signatures_begin_as_torchvisions_do(name):
     def parameters(module):
         return [

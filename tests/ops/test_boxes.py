@@ -2,7 +2,6 @@ import itertools
 
 import pytest
 import torch
-import torchvision.ops as tv
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -10,6 +9,7 @@ from torch.testing import assert_close
 from pydet import ops
 
 from . import inputs
+from . import torchvision_ops as tv
 from .inputs import NAN, floats, rng
 
 FORMATS = ["xyxy", "xywh", "cxcywh"]

@@ -5,11 +5,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
-from torchvision.models.detection._utils import BoxCoder as TorchvisionBoxCoder
 
 from pydet import ops
 
 from . import inputs
+from . import torchvision_ops as tv
 from .inputs import floats, rng
 
 WEIGHTS = (10.0, 8.0, 5.0, 4.0)
@@ -20,7 +20,7 @@ lengths = st.lists(st.integers(0, 9), min_size=1, max_size=3).filter(any)
 def test_encode_equals_torchvision(device, g, lengths):
     truth, proposals = inputs.scattered(sum(lengths), g), inputs.scattered(sum(lengths), g)
     got = ops.BoxCoder(WEIGHTS).encode(truth.to(device).split(lengths), proposals.to(device).split(lengths))
-    expected = TorchvisionBoxCoder(WEIGHTS).encode(truth.split(lengths), proposals.split(lengths))
+    expected = tv.BoxCoder(WEIGHTS).encode(truth.split(lengths), proposals.split(lengths))
     assert_close(got, expected, check_device=False, rtol=1e-5, atol=1e-4)
 
 
@@ -29,7 +29,7 @@ def test_decode_equals_torchvision(device, g, lengths, tail):
     proposals = inputs.scattered(sum(lengths), g)
     deltas = 10 * torch.randn(sum(lengths), *tail, generator=g)  # some are past the clip
     got = ops.BoxCoder(WEIGHTS).decode(deltas.to(device), proposals.to(device).split(lengths))
-    expected = TorchvisionBoxCoder(WEIGHTS).decode(deltas, proposals.split(lengths))
+    expected = tv.BoxCoder(WEIGHTS).decode(deltas, proposals.split(lengths))
     assert_close(got.cpu(), expected, rtol=1e-5, atol=1e-3)
 
 

@@ -2,7 +2,6 @@ import math
 
 import pytest
 import torch
-import torchvision.ops as tv
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -11,6 +10,7 @@ from pydet import ops
 from pydet.ops import reference
 
 from . import inputs
+from . import torchvision_ops as tv
 from .inputs import INF, NAN, floats, rng
 
 KINDS = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]

@@ -1,6 +1,5 @@
 import pytest
 import torch
-import torchvision.ops as tv
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import gradcheck, gradgradcheck
@@ -10,6 +9,7 @@ from pydet import ops
 from pydet.ops import reference
 
 from . import inputs
+from . import torchvision_ops as tv
 from .inputs import INF, NAN, floats, rng
 from .test_iou import KINDS, each_kind, formats
 

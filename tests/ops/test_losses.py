@@ -1,6 +1,5 @@
 import pytest
 import torch
-import torchvision.ops as tv
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import gradcheck
@@ -9,6 +8,7 @@ from torch.testing import assert_close
 from pydet import ops
 
 from . import inputs
+from . import torchvision_ops as tv
 from .inputs import INF, NAN, floats, rng
 
 LOSSES = ["generalized_box_iou_loss", "distance_box_iou_loss", "complete_box_iou_loss"]

@@ -1,15 +1,14 @@
 import pytest
 import torch
-import torchvision.ops as tv
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
-from torchvision.models.detection._utils import Matcher as TorchvisionMatcher
 
 from pydet import ops
 from pydet.ops import reference
 
 from . import inputs
+from . import torchvision_ops as tv
 from .inputs import INF, NAN, floats, rng
 
 thresholds = st.sampled_from(
@@ -84,7 +83,7 @@ def test_equals_torchvision_on_a_grid_of_anchors(device, allow, objects, grid):
     anchors = anchor_grid(*grid)
     truth = inputs.scattered(objects, rng(), canvas=8 * min(grid)).round()
     got = ops.match_anchors(truth.to(device), anchors.to(device), 0.7, 0.3, allow)
-    assert_close(got.cpu(), TorchvisionMatcher(0.7, 0.3, allow)(tv.box_iou(truth, anchors)))
+    assert_close(got.cpu(), tv.Matcher(0.7, 0.3, allow)(tv.box_iou(truth, anchors)))
 
 
 @pytest.mark.large
@@ -129,7 +128,7 @@ def test_counts_out_of_range(device, cuda_semantics, count, clamped):
 def test_matcher_equals_torchvision(device, g, shape, allow):
     quality = torch.randint(1, 11, shape, generator=g) / 10
     got = ops.Matcher(0.7, 0.3, allow)(quality.to(device))
-    assert_close(got.cpu(), TorchvisionMatcher(0.7, 0.3, allow)(quality))
+    assert_close(got.cpu(), tv.Matcher(0.7, 0.3, allow)(quality))
 
 
 @pytest.mark.parametrize(

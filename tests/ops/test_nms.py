@@ -1,6 +1,5 @@
 import pytest
 import torch
-import torchvision.ops as tv
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +7,7 @@ from pydet import ops
 from pydet.ops import reference
 
 from . import inputs
+from . import torchvision_ops as tv
 from .greedy import greedy_nms
 from .inputs import INF, NAN, floats, rng, row_of_boxes
 

@@ -80,11 +80,14 @@ def test_the_baseline_instruction_set_gives_the_same_results(on_one_thread, tmp_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_working_memory_is_linear_in_the_input():
+def test_working_memory_is_linear_in_the_input_and_is_freed():
     growth = json.loads(run_python("-m", "ops.peak_memory", OMP_NUM_THREADS="2"))
+    assert growth["repeated calls"] < 0.5  # one list left behind by each call would take more
     assert growth["roi_align"] < 16  # a table of its samples would take terabytes
     assert growth["match_anchors"] < 16  # the IoU matrix would take 1,900 MiB
     assert growth["nms"] < 40  # a bit for each pair would take 1,190 MiB
+    assert growth["soft_nms"] < 40  # the IoU matrix would take 380 MiB
+    assert growth["rotated nms"] < 40
     assert growth["box_iou"] < 2 * 38  # the result takes 38 MiB
 
 

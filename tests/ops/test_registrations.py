@@ -1,9 +1,10 @@
-"""The ops inside PyTorch's machinery: fake tensors, compilation, export, tracing and other devices."""
+"""The ops inside PyTorch's machinery: fake tensors, other devices, and gradients of recorded graphs."""
 
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 from pydet import ops
 from pydet.ops import reference
@@ -25,6 +26,8 @@ def native_calls(device, dtype=torch.float32, last=False):
     features = inputs.channels_last(features) if last else features
     pooled, argmax = native.roi_pool(features, rois, 1.0, 2, 3, last, True)
     few = boxes[:, :3].clone()
+    turned = inputs.rotated(24, g).view(2, 12, 5).to(device, dtype)
+    pyramid = [1.0, 0.5], [6.0]
 
     def leaf(tensor):
         return tensor.clone().requires_grad_()
@@ -34,6 +37,28 @@ def native_calls(device, dtype=torch.float32, last=False):
         "box_iou.inference": (native.box_iou.inference, (boxes[0], few[1], 2, 1, 1e-7)),
         "box_iou_backward": (native.box_iou_backward.default, (scores.float(), boxes, few, 3, 0, 1e-7)),
         "nms": (native.nms.default, (boxes[0], scores[0, :, 0], labels[0], 0.3)),
+        "box_iou rotated": (native.box_iou.default, (leaf(turned), leaf(turned[:, :3] + 1), 0, 3, 0.0)),
+        "rotated_iou_backward": (
+            native.rotated_iou_backward.default,
+            (scores.float(), turned, turned[:, :3] + 1),
+        ),
+        "nms rotated": (native.nms.default, (turned[0], scores[0, :, 0], None, 0.3, 3, 2)),
+        "soft_nms_scores": (
+            native.soft_nms_scores.default,
+            (boxes[0], scores[0, :, 0], labels[0], True, 0.5, 0.3, 0.2),
+        ),
+        "multiscale_roi_align": (
+            native.multiscale_roi_align.default,
+            ([leaf(features), leaf(features[..., ::2, ::2])], rois, *pyramid, 2, 3, 2, True, last),
+        ),
+        "multiscale_roi_align of one level": (
+            native.multiscale_roi_align.default,
+            ([leaf(features)], rois, [1.0], [], 2, 3, 2, True, last),
+        ),
+        "multiscale_roi_align_backward": (
+            native.multiscale_roi_align_backward.default,
+            (pooled, rois, 2, [5, 3], [6, 3], *pyramid, -1, False, last, True),
+        ),
         "nms_padded": (native.nms_padded.default, (boxes, scores, None, 0.3, 0.2, 30)),
         "match_anchors": (native.match_anchors.default, (few, boxes[0], labels[:, 0], 0.5, 0.1, True)),
         "roi_align": (native.roi_align.default, (leaf(features), rois, 1.0, 2, 3, 2, True, last)),
@@ -50,22 +75,7 @@ def native_calls(device, dtype=torch.float32, last=False):
     }
 
 
-each_native_op = pytest.mark.parametrize(
-    "name",
-    [
-        "box_iou",
-        "box_iou.inference",
-        "box_iou_backward",
-        "nms",
-        "nms_padded",
-        "match_anchors",
-        "roi_align",
-        "roi_align_backward",
-        "roi_pool",
-        "roi_pool without argmax",
-        "roi_pool_backward",
-    ],
-)
+each_native_op = pytest.mark.parametrize("name", list(native_calls("cpu")))
 
 
 def run_as_on_another_device(op, arguments):
@@ -98,6 +108,9 @@ def detector_step(features, boxes, scores):
     pooled = ops.roi_pool(features, regions, (1, 2), 1 / 32)
     overlap = ops.generalized_box_iou(boxes, ops.box_convert(boxes[1] + 1, "xyxy", "xywh"), "xywh")
     loss = ops.complete_box_iou_loss(boxes[0], boxes[1], "mean")
+    levels = ops.multiscale_roi_align([features, features[..., ::2, ::2]], regions, 2, [32, 64], 2, True, 8)
+    turned = torch.cat([boxes, 90 * scores[..., None]], -1)
+    loss = loss + levels.sum() + ops.box_iou(turned[0], turned[1], "xywhr").sum()
     return aligned.square().sum() + pooled.sum() + overlap.sum() + loss, index, count, matches
 
 
@@ -145,18 +158,38 @@ def test_a_graph_traced_for_inference_can_be_trained(device):
     assert_same_step(traced, step_inputs(device, 6))
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda *candidates: ops.batched_nms(*candidates, 0.5),
+        lambda boxes, scores, labels: ops.batched_nms(boxes, scores, labels.float(), 0.5, overlap="diou"),
+        lambda boxes, scores, _: ops.nms(torch.cat([boxes, scores[:, None]], 1), scores, 0.9, "xywhr"),
+        lambda *candidates: ops.soft_nms(*candidates)[0],
+        lambda boxes, scores, _: ops.nms_padded(boxes[None], scores[None], 0.5)[0],
+        lambda boxes, *_: ops.match_anchors(boxes[:1], boxes, 0.5, 0.5),
+        lambda boxes, *_: ops.generalized_box_iou(boxes, boxes[None]),
+        lambda boxes, *_: ops.complete_box_iou_loss(boxes, boxes + 1, "mean"),
+        lambda boxes, *_: ops.roi_pool(boxes.new_ones(1, 1, 8, 8), [boxes], 2),
+        lambda boxes, *_: ops.multiscale_roi_align([boxes.new_ones(1, 1, 8, 8)] * 2, [boxes], 2, [1, 2]),
+    ],
+)
 @pytest.mark.large
-def test_nms_after_a_score_filter_exports(device):
+def test_exports_after_a_score_filter(device, step):
     def postprocess(boxes, scores, labels):
         confident = scores > 0.75
-        return ops.batched_nms(boxes[confident], scores[confident], labels[confident], 0.5)
+        return step(boxes[confident], scores[confident], labels[confident])
 
     boxes, labels = inputs.row_of_boxes(3).to(device), torch.arange(3, device=device)
-    exported = torch.export.export(
-        Calls(postprocess), (boxes, floats([0.9, 0.8, 0.7], device), labels)
-    ).module()
-    assert exported(boxes, floats([0.8, 0.85, 0.9], device), labels).tolist() == [2, 1, 0]
-    assert exported(boxes, floats([0, 0, 0], device), labels).tolist() == []
+    exported = torch.export.export(Calls(postprocess), (boxes, floats([0.9, 0.8, 0.7], device), labels))
+    for scores in floats([[0.8, 0.85, 0.9], [0, 1, 0], [0, 0, 0]], device):
+        assert_close(exported.module()(boxes, scores, labels), postprocess(boxes, scores, labels))
+
+
+def test_gradients_under_a_dispatch_mode(device):
+    arguments = step_inputs(device, 6)
+    with FlopCounterMode(display=False):
+        watched = torch.autograd.grad(detector_step(*arguments)[0], arguments[:2])
+    assert_close(watched, torch.autograd.grad(detector_step(*arguments)[0], arguments[:2]))
 
 
 def test_inference_mode(device):

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torchvision.ops as tv
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import gradcheck, gradgradcheck
@@ -12,6 +11,7 @@ from pydet import ops
 from pydet.ops import reference
 
 from . import inputs
+from . import torchvision_ops as tv
 from .inputs import channels_last, contiguous, floats, rng
 
 each_op = pytest.mark.parametrize("name", ["roi_align", "roi_pool"])

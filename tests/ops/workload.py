@@ -28,6 +28,13 @@ def results():
     found["nms_padded"] = ops.nms_padded(boxes.view(8, -1, 4), scores.view(8, -1), 0.5)[0]
     found["match_anchors"] = ops.match_anchors(boxes[:200].view(2, 100, 4) + 1, boxes, 0.7, 0.3, True)
 
+    turned = inputs.rotated(6000, g)
+    found["rotated box_iou"] = ops.box_iou(turned[:300], turned[300:1500], "cxcywhr")
+    found["rotated nms"] = ops.batched_nms(turned, scores[:6000], labels[:6000] % 3, 0.5, "cxcywhr")
+    for overlap in ("diou", "smaller"):
+        found[f"nms by {overlap}"] = ops.batched_nms(boxes, scores, labels % 20, 0.5, overlap=overlap)
+    found["soft_nms"], found["soft_nms scores"] = ops.soft_nms(boxes[:6000], scores[:6000], labels[:6000] % 9)
+
     features = torch.randn(2, 75, 30, 40, generator=g)
     rois = inputs.regions(150, features, g)
     for op in (ops.roi_align, ops.roi_pool):
@@ -36,6 +43,9 @@ def results():
             name = f"{op.__name__} {layout.__name__}"
             found[name] = pooled = op(leaf, rois, 7)
             (found[f"{name} gradient"],) = torch.autograd.grad(pooled, leaf, _noise(pooled, g))
+    levels = [features.requires_grad_(), features[..., ::2, ::2]]
+    found["multiscale_roi_align"] = pooled = ops.multiscale_roi_align(levels, rois, 7, [1, 2], 2, True, 150)
+    (found["multiscale_roi_align gradient"],) = torch.autograd.grad(pooled, features, _noise(pooled, g))
     return {name: result.detach() for name, result in found.items()}
 
 

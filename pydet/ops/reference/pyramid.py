@@ -1,7 +1,5 @@
 """RoIAlign over a feature pyramid, one level at a time."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -61,5 +59,5 @@ def pool_by_area(
 def rows_by_level(rois: Tensor, bounds: list[float]) -> list[Tensor]:
     """For each level, the rows whose area is from the bound before it up to, but not at, the one after."""
     area = (rois[:, 3:] - rois[:, 1:3]).clamp(0, 2.0**60).prod(1)
-    level = sum((area >= bound).long() for bound in [-math.inf, *bounds]) - 1
+    level = sum((area >= bound for bound in bounds), torch.zeros_like(area))
     return [torch.where(level == number)[0] for number in range(len(bounds) + 1)]

@@ -69,7 +69,7 @@ def soft_nms(
     score_threshold: float = 0.001,
 ) -> tuple[Tensor, Tensor]:
     gaussian = position_among(["linear", "gaussian"], "method", method) == 1
-    dtype = arithmetic_dtype(boxes, scores)
+    dtype = arithmetic_dtype(boxes, scores) if scores.is_floating_point() else torch.float64
     boxes, scores = boxes.detach().to(dtype), scores.detach().to(dtype, copy=True)
     kept: list[int] = []
     waiting = torch.where(scores > score_threshold)[0]
