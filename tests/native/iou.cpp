@@ -4,8 +4,6 @@
 namespace pydet::test {
 namespace {
 
-constexpr double kEps = 1e-7;
-
 // Two sets of boxes whose sizes straddle vectors and tiles; now and then, enough for several threads.
 struct Pairs {
   explicit Pairs(Trial& trial)
@@ -29,28 +27,6 @@ struct Pairs {
   const BoxPairs problem;
   const DType dtype;
 };
-
-template <class T>
-T naive_variant(const NaiveBox<T>& a, const NaiveBox<T>& b, IouKind kind) {
-  const T iou = naive_iou(a, b);
-  if (kind == IouKind::Plain) return iou;
-  if (!a.is_finite || !b.is_finite) return -1;
-
-  const T width = std::max({a.x1, a.x2, b.x1, b.x2}) - std::min({a.x1, a.x2, b.x1, b.x2});
-  const T height = std::max({a.y1, a.y2, b.y1, b.y2}) - std::min({a.y1, a.y2, b.y1, b.y2});
-  if (kind == IouKind::Generalized) {
-    const T hull = width * height, tiny = std::numeric_limits<T>::min();
-    return iou - std::clamp<T>((hull - naive_union(a, b)) / std::max(hull, tiny), 0, 1);
-  }
-
-  const T dx = (a.x1 + a.x2) / 2 - (b.x1 + b.x2) / 2, dy = (a.y1 + a.y2) / 2 - (b.y1 + b.y2) / 2;
-  const T distance_iou = iou - (dx * dx + dy * dy) / std::max<T>(width * width + height * height, kEps);
-  if (kind == IouKind::Distance) return distance_iou;
-
-  const T turn = (std::atan2(a.width(), a.height()) - std::atan2(b.width(), b.height())) * T(2 / M_PI);
-  const T mismatch = turn * turn;
-  return distance_iou - mismatch * mismatch / std::max<T>(1 - iou + mismatch, kEps);
-}
 
 template <class T>
 void expect_matrix(const Pairs& pairs, const Tensor& found) {

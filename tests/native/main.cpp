@@ -17,10 +17,16 @@ struct Check {
 };
 
 constexpr Check kChecks[] = {
-    {"iou", check_iou, 150},           {"iou backward", check_iou_backward, 100},
-    {"nms", check_nms, 200},           {"nms of many", check_nms_of_many, 40},
-    {"matching", check_matching, 100}, {"roi align", check_roi_align, 150},
+    {"iou", check_iou, 150},
+    {"iou backward", check_iou_backward, 100},
+    {"nms", check_nms, 200},
+    {"nms of many", check_nms_of_many, 40},
+    {"matching", check_matching, 100},
+    {"roi align", check_roi_align, 150},
     {"roi pool", check_roi_pool, 150},
+    {"soft nms", check_soft_nms, 50},
+    {"rotated iou", check_rotated_iou, 50},
+    {"rotated nms", check_rotated_nms, 20},
 };
 
 constexpr const char* kInstructionSets[] = {"baseline", "avx2", "neon"};

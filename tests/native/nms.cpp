@@ -31,6 +31,14 @@ std::vector<Candidate> ranked_candidates(const Inputs& inputs, const Nms& proble
 }
 
 template <class T>
+T naive_overlap(const NaiveBox<T>& a, const NaiveBox<T>& b, OverlapKind kind) {
+  if (kind == OverlapKind::Distance) return naive_variant(a, b, IouKind::Distance);
+  if (kind == OverlapKind::Iou || !a.is_finite || !b.is_finite) return naive_iou(a, b);
+  const T smaller = std::min(a.width() * a.height(), b.width() * b.height());
+  return naive_intersection(a, b) / std::max(smaller, std::numeric_limits<T>::min());
+}
+
+template <class T>
 std::vector<Candidate> naive_nms(const Inputs& inputs, const Nms& problem, int64_t image) {
   const auto boxes = naive_boxes<T>(inputs.boxes, image);
   std::vector<Candidate> kept;
@@ -38,7 +46,7 @@ std::vector<Candidate> naive_nms(const Inputs& inputs, const Nms& problem, int64
     if (int64_t(kept.size()) == problem.max_det) break;
     const auto suppresses = [&](const Candidate& other) {
       return other.label == next.label &&
-             naive_iou(boxes[other.box], boxes[next.box]) > T(problem.iou_threshold);
+             naive_overlap(boxes[other.box], boxes[next.box], problem.overlap) > T(problem.iou_threshold);
     };
     if (std::none_of(kept.begin(), kept.end(), suppresses)) kept.push_back(next);
   }
@@ -67,16 +75,19 @@ void check(Trial& trial, const Inputs& inputs, int64_t padded_length) {
   const int64_t max_det = padded ? padded_length : inputs.boxes.size(1);
   const Tensor index(DType::Int64, {images, max_det}), label(DType::Int64, {images, max_det});
   const Tensor count(DType::Int64, {images});
-  const Nms problem{inputs.boxes.view(),
-                    inputs.scores.view(),
-                    inputs.labels ? inputs.labels->view() : View{},
-                    trial.pick({0.0, 1e-6, 0.1, 0.3, 0.5, 0.5, 0.7, 0.99, 1.0}),
-                    padded && trial.chance(0.5),
-                    trial.pick({-kInf, 0.0, 0.25, 0.875}),
-                    max_det,
-                    index.view().as<int64_t>(),
-                    padded ? label.view().as<int64_t>() : nullptr,
-                    count.view().as<int64_t>()};
+  const Nms problem{
+      inputs.boxes.view(),
+      inputs.scores.view(),
+      inputs.labels ? inputs.labels->view() : View{},
+      BoxFormat::Xyxy,
+      trial.pick({OverlapKind::Iou, OverlapKind::Iou, OverlapKind::Distance, OverlapKind::Smaller}),
+      trial.pick({0.0, 1e-6, 0.1, 0.3, 0.5, 0.5, 0.7, 0.99, 1.0}),
+      padded && trial.chance(0.5),
+      trial.pick({-kInf, 0.0, 0.25, 0.875}),
+      max_det,
+      index.view().as<int64_t>(),
+      padded ? label.view().as<int64_t>() : nullptr,
+      count.view().as<int64_t>()};
   trial.solve(problem);
 
   for (int64_t image = 0; image < images; ++image) {
@@ -91,7 +102,48 @@ void check(Trial& trial, const Inputs& inputs, int64_t padded_length) {
   }
 }
 
+template <class T>
+void expect_soft_scores(const Inputs& inputs, const SoftNms& problem, const Tensor& found) {
+  const auto boxes = naive_boxes<T>(inputs.boxes, 0);
+  const auto label = [&](int64_t box) { return inputs.labels ? inputs.labels->get({0, box}) : 0; };
+  const auto or_out = [&](T score) { return score > T(problem.score_threshold) ? score : T(0); };
+  std::vector<T> left, expected(boxes.size());
+  for (int64_t box = 0; box < found.size(0); ++box) left.push_back(or_out(T(inputs.scores.get({0, box}))));
+
+  for (size_t turn = 0; turn < boxes.size(); ++turn) {
+    const int64_t best = std::max_element(left.begin(), left.end()) - left.begin();
+    if (left[best] == 0) break;
+    std::swap(expected[best], left[best]);
+    for (int64_t box = 0; box < found.size(0); ++box) {
+      const T iou = label(box) == label(best) ? naive_iou(boxes[best], boxes[box]) : 0;
+      const T linear = iou > T(problem.iou_threshold) ? 1 - iou : 1;
+      left[box] = or_out(left[box] *
+                         (problem.gaussian ? T(std::exp(-double(iou * iou / T(problem.sigma)))) : linear));
+    }
+  }
+  for (int64_t box = 0; box < found.size(0); ++box)
+    Trial::expect("score", {box}, found.get({box}), expected[box]);
+}
+
 }  // namespace
+
+void check_soft_nms(Trial& trial) {
+  const int64_t boxes = trial.chance(0.8) ? trial.below(35) : trial.pick({63, 129, 513});
+  const Inputs inputs = make_inputs(trial, 1, boxes, 1, trial.pick({2.0, 60.0}));
+  SoftNms problem{inputs.boxes.view(),
+                  inputs.scores.view(),
+                  inputs.labels ? inputs.labels->view() : View{},
+                  trial.chance(0.5),
+                  trial.pick({0.1, 0.5}),
+                  trial.pick({0.0, 0.3, 1.0}),
+                  trial.pick({0.0, 0.001, 0.25}),
+                  nullptr};
+  const Tensor found(problem.is_double() ? DType::Float64 : DType::Float32, {boxes});
+  problem.result = found.view().data;
+  trial.solve(problem);
+  with_precision(problem.is_double(),
+                 [&](auto real) { expect_soft_scores<decltype(real)>(inputs, problem, found); });
+}
 
 void check_nms(Trial& trial) {
   const int64_t images = trial.pick({0, 1, 1, 1, 2, 5}), classes = trial.pick({0, 1, 1, 1, 1, 3, 17});

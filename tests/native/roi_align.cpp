@@ -32,18 +32,33 @@ std::vector<std::vector<Weight>> sample_axis(T low, T high, int64_t bins, int64_
 }
 
 template <class T>
+bool is_on_level(const Tensor& rois, int64_t row, const RoiOperands& level) {
+  const auto side = [&](int64_t low) {
+    return std::max<T>(T(rois.get({row, low + 2})) - T(rois.get({row, low})), 0);
+  };
+  return side(1) * side(2) >= level.least_area && side(1) * side(2) < level.most_area;
+}
+
+constexpr double kUntouched = 7;
+
+template <class T>
 void expect_both_passes(const RoiInputs& inputs, const RoiAlignOperands& options, const Tensor& pooled,
                         const Tensor& map_grad) {
   Tensor expected_grad = inputs.zeros_like_map();
   for (int64_t row = 0; row < pooled.size(0); ++row) {
     const auto image = int64_t(inputs.rois.get({row, 0}));
     const auto field = [&](int64_t column) { return inputs.coordinate<T>(row, column); };
+    const bool on_level = is_on_level<T>(inputs.rois, row, options);
     const auto ys = sample_axis(field(2), field(4), pooled.size(2), inputs.map.size(2), options);
     const auto xs = sample_axis(field(1), field(3), pooled.size(3), inputs.map.size(3), options);
 
     for (int64_t channel = 0; channel < pooled.size(1); ++channel) {
       for (int64_t bin = 0; bin < pooled.size(2) * pooled.size(3); ++bin) {
         const Index at = {row, channel, bin / pooled.size(3), bin % pooled.size(3)};
+        if (!on_level) {
+          Trial::expect("another level's row", at, pooled.get(at), kUntouched);
+          continue;
+        }
         const double upstream = inputs.pooled_grad.get(at);
         double mean = 0;
         for (const Weight& y : ys[at[2]]) {
@@ -64,10 +79,14 @@ void expect_both_passes(const RoiInputs& inputs, const RoiAlignOperands& options
 
 void check_roi_align(Trial& trial) {
   RoiInputs inputs(trial);
-  const Tensor pooled = inputs.new_pooled(inputs.result_layout());
-  const RoiAlignOperands forward{{inputs.map.view(), pooled.view(), inputs.rois.view(), inputs.scale},
-                                 trial.pick({-1, 0, 1, 2, 2, 3}),
-                                 trial.chance(0.5)};
+  Tensor pooled = inputs.new_pooled(inputs.result_layout());
+  pooled.fill([] { return kUntouched; });
+  const auto areas = trial.chance(0.7) ? std::array{0.0, kInf}
+                                       : trial.pick<std::array<double, 2>>({{0, 4}, {4, 50}, {50, kInf}});
+  const RoiAlignOperands forward{
+      {inputs.map.view(), pooled.view(), inputs.rois.view(), inputs.scale, areas[0], areas[1]},
+      trial.pick({-1, 0, 1, 2, 2, 3}),
+      trial.chance(0.5)};
   trial.solve(RoiAlignForward{forward});
 
   const Tensor map_grad = inputs.new_map(inputs.result_layout());
