@@ -8,11 +8,23 @@ import torch
 from torch import Tensor
 
 from benchmarks import workloads as w
-from benchmarks.problems import Case, Iou, IouBackward, Match, Nms, Roi, RoiBackward
+from benchmarks.problems import (
+    Case,
+    Iou,
+    IouBackward,
+    Match,
+    Nms,
+    Pyramid,
+    Roi,
+    RoiBackward,
+    RotatedIou,
+    RotatedNms,
+    SoftNms,
+)
 
 
 def all_cases(seed: int, device: torch.device) -> Iterator[Case]:
-    for group in (iou_cases, nms_cases, match_cases, roi_cases):
+    for group in (iou_cases, nms_cases, match_cases, roi_cases, pyramid_cases, rotated_cases, soft_nms_cases):
         yield from group(w.rng(seed), device)
 
 
@@ -81,3 +93,22 @@ def roi_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
             "roi pool backward deterministic",
             RoiBackward("roi_pool", coarse, large, *pool, deterministic=True),
         )
+
+
+def pyramid_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
+    levels = [level.to(device) for level in w.pyramid(2, 256, g)]
+    boxes = [w.objects(512, g, largest=600).to(device) for _ in range(2)]
+    yield "pyramid 1024", Pyramid(levels, boxes)
+    yield "pyramid 1024 forward and backward", Pyramid(levels, boxes, training=True)
+
+
+def rotated_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
+    rows, columns = (w.rotated(w.objects(1000, g), g).to(device) for _ in range(2))
+    yield "rotated iou 1000 x 1000", RotatedIou(rows, columns)
+    boxes, scores, _ = w.candidates(2000, w.objects(40, g), g)
+    yield "rotated nms 2000", RotatedNms(w.rotated(boxes, g).to(device), scores.to(device), 0.5)
+
+
+def soft_nms_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
+    boxes, scores, _ = w.candidates(2000, w.objects(40, g), g)
+    yield "soft nms 2000", SoftNms(boxes.to(device), scores.to(device))

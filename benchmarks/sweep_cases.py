@@ -10,13 +10,34 @@ import torch
 from torch import Tensor
 
 from benchmarks import workloads as w
-from benchmarks.problems import Case, Iou, IouBackward, Match, Nms, Roi, RoiBackward
+from benchmarks.problems import (
+    Case,
+    Iou,
+    IouBackward,
+    Match,
+    Nms,
+    Pyramid,
+    Roi,
+    RoiBackward,
+    RotatedIou,
+    RotatedNms,
+    SoftNms,
+)
 
 KINDS = ("uniform", "identical", "nested", "thin", "mixed-size")
 
 
 def all_cases(seed: int, device: torch.device) -> Iterator[Case]:
-    for group in (iou_cases, nms_cases, padded_cases, match_cases, roi_cases):
+    for group in (
+        iou_cases,
+        nms_cases,
+        padded_cases,
+        match_cases,
+        roi_cases,
+        pyramid_cases,
+        rotated_cases,
+        soft_nms_cases,
+    ):
         yield from group(w.rng(seed), device)
 
 
@@ -160,3 +181,33 @@ def roi_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
             title = op.replace("_", " ")
             yield f"{title} {shape.name(op)}", Roi(op, *common)
             yield f"{title} backward {shape.name(op)}", RoiBackward(op, *common)
+
+
+def pyramid_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
+    plain = [level.to(device) for level in w.pyramid(2, 64, g)]
+    last = [level.contiguous(memory_format=torch.channels_last) for level in plain]
+    for count, size, levels in ((1, 7, plain), (20, 14, plain), (200, 7, plain), (200, 7, last)):
+        boxes = [w.objects(count, g, largest=600).to(device) for _ in range(2)]
+        name = f"{2 * count} of {size}x{size}" + ", channels-last" * (levels is last)
+        yield f"pyramid {name}", Pyramid(levels, boxes, size)
+        yield f"pyramid forward and backward {name}", Pyramid(levels, boxes, size, training=True)
+
+
+def rotated_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
+    def turned(boxes: Tensor) -> Tensor:
+        return w.rotated(boxes, g).to(device)
+
+    for n, m in ((1, 1), (17, 33), (20_000, 3), (3, 20_000)):
+        yield f"rotated iou {n} x {m}", RotatedIou(turned(w.objects(n, g)), turned(w.objects(m, g)))
+    for kind in ("nested", "thin"):
+        boxes = turned(w.boxes_of_kind(kind, 300, g))
+        yield f"rotated iou 300 x 300 {kind}", RotatedIou(boxes, boxes)
+    for n in (10, 500):
+        boxes, scores, _ = w.candidates(n, w.objects(n // 30 + 1, g), g)
+        yield f"rotated nms {n}", RotatedNms(turned(boxes), scores.to(device), 0.5)
+
+
+def soft_nms_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
+    for n in (10, 300, 4000):
+        boxes, scores, _ = w.candidates(n, w.objects(n // 30 + 1, g), g)
+        yield f"soft nms {n}", SoftNms(boxes.to(device), scores.to(device))

@@ -10,10 +10,11 @@ import numpy as np
 import openvino as ov
 import openvino.opset9 as op
 import torch
+from openvino.opset13 import nms_rotated
 from torch import Tensor
 
 from benchmarks.peers import onnx_nms
-from benchmarks.problems import Entry, Iou, Nms, Problem, Roi
+from benchmarks.problems import Entry, Iou, Nms, Problem, Roi, RotatedNms, SoftNms
 
 _CORE = ov.Core()
 
@@ -27,6 +28,13 @@ def entries(problem: Problem, threads: int) -> Iterator[Entry]:
         for form in onnx_nms.forms(problem):
             graph = partial(_nms, form.limits)
             yield _entry(graph, [form.boxes, form.scores], threads, form.restore, form.variant)
+    elif type(problem) is RotatedNms:
+        in_radians = torch.cat([problem.boxes[:, :4], problem.boxes[:, 4:].deg2rad()], 1)
+        inputs = [in_radians[None].numpy(), problem.scores[None, None].numpy()]
+        yield _entry(partial(_rotated_nms, problem), inputs, threads, lambda rows: torch.tensor(rows[:, 2]))
+    elif type(problem) is SoftNms:
+        inputs = [problem.boxes[None].numpy(), problem.scores[None, None].numpy()]
+        yield _entry(partial(_soft_nms, problem), inputs, threads, partial(_soft_scores, problem))
     elif type(problem) is Roi and not problem.is_half:
         features, rois = problem.features, problem.rois.numpy()
         last = not features.is_contiguous()
@@ -75,6 +83,25 @@ def _iou(generalized: bool, *corners: Any) -> Any:
 
 def _nms(limits: Sequence[np.ndarray], boxes: Any, scores: Any) -> Any:
     return op.non_max_suppression(boxes, scores, *map(op.constant, limits), sort_result_descending=False)
+
+
+def _limits(most: int, *thresholds: float) -> list[Any]:
+    return [op.constant(np.array([most])), *(op.constant(np.float32([value])) for value in thresholds)]
+
+
+def _rotated_nms(problem: RotatedNms, boxes: Any, scores: Any) -> Any:
+    return nms_rotated(boxes, scores, *_limits(len(problem.boxes), problem.threshold, 0), clockwise=False)
+
+
+def _soft_nms(problem: SoftNms, boxes: Any, scores: Any) -> Any:
+    """Rows of (image, class, box, image, class, score). Its Gaussian is exp(-IoU**2 / (2 sigma))."""
+    limits = _limits(len(problem.boxes), 1, problem.score_threshold, problem.sigma / 2)
+    node = op.non_max_suppression(boxes, scores, *limits, sort_result_descending=False)
+    return op.concat([op.convert(node.output(0), np.float32), node.output(1)], 1)
+
+
+def _soft_scores(problem: SoftNms, rows: np.ndarray) -> Tensor:
+    return problem.restore((torch.tensor(rows[:, 2]).long(), torch.tensor(rows[:, 5])))
 
 
 def _roi(problem: Roi, channels_last: bool, features: Any, *rois: Any) -> Any:

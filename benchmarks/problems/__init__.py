@@ -4,6 +4,23 @@ from benchmarks.problems.base import Case, Entry, Problem
 from benchmarks.problems.iou import Iou, IouBackward
 from benchmarks.problems.match import Match
 from benchmarks.problems.nms import Nms
+from benchmarks.problems.pyramid import Pyramid
 from benchmarks.problems.roi import Roi, RoiBackward
+from benchmarks.problems.rotated import RotatedIou, RotatedNms
+from benchmarks.problems.soft_nms import SoftNms
 
-__all__ = ["Case", "Entry", "Iou", "IouBackward", "Match", "Nms", "Problem", "Roi", "RoiBackward"]
+__all__ = [
+    "Case",
+    "Entry",
+    "Iou",
+    "IouBackward",
+    "Match",
+    "Nms",
+    "Problem",
+    "Pyramid",
+    "Roi",
+    "RoiBackward",
+    "RotatedIou",
+    "RotatedNms",
+    "SoftNms",
+]

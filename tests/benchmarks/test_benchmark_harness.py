@@ -12,7 +12,19 @@ pytest.importorskip("torchvision")
 from benchmarks import memory, operators, peers, scaling, sweep, timing
 from benchmarks import workloads as w
 from benchmarks.measure import difference, measure
-from benchmarks.problems import Entry, Iou, IouBackward, Match, Nms, Roi, RoiBackward
+from benchmarks.problems import (
+    Entry,
+    Iou,
+    IouBackward,
+    Match,
+    Nms,
+    Pyramid,
+    Roi,
+    RoiBackward,
+    RotatedIou,
+    RotatedNms,
+    SoftNms,
+)
 from pydet import ops
 
 CPU = torch.device("cpu")
@@ -45,6 +57,10 @@ def small_problems():
         "roi align": Roi("roi_align", *roi, 2, True),
         "roi pool": Roi("roi_pool", *roi),
         "deterministic roi backward": RoiBackward("roi_align", *roi, deterministic=True),
+        "pyramid": Pyramid(w.pyramid(2, 2, g), [first, second], training=True),
+        "rotated iou": RotatedIou(w.rotated(first, g), w.rotated(boxes[0], g)),
+        "rotated nms": RotatedNms(w.rotated(boxes[0], g), scores[0], 0.5),
+        "soft nms": SoftNms(boxes[0], scores[0]),
     }
 
 
@@ -57,6 +73,8 @@ def run(command, out, *arguments):
 @pytest.mark.parametrize("name", small_problems())
 def test_pydet_agrees_and_is_timed(name):
     problem = small_problems()[name]
+    if not list(problem.torchvision()):
+        pytest.skip("this torchvision has no rotated IoU")
     measurement = measure(name, problem, {}, CPU, INSTANT)
     assert [(r.library, r.fault) for r in measurement.results] == [("torchvision", None), ("pydet", None)]
     assert measurement.speed_up(measurement.torchvision) > 0
