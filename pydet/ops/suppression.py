@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pydet.ops import _codes, _native
-from pydet.ops._arguments import as_int64, format_code, position_among
+from pydet.ops._arguments import as_float, as_int64, format_code, position_among
 from pydet.ops._formats import to_cxcywhr
 
 
@@ -117,7 +117,6 @@ def _int64_groups(labels: Tensor) -> Tensor:
         return labels
     if not labels.is_floating_point():
         return labels.long()
-    rising, order = labels.detach().flatten().sort()
-    place = torch.arange(rising.shape[0], device=rising.device)
-    numbers = (rising != rising[place - 1]).long().cumsum(0)
+    rising, order = as_float(labels.detach()).flatten().sort()
+    numbers = (rising != torch.cat([rising.new_zeros(1), rising])[:-1]).long().cumsum(0)
     return numbers.scatter(0, order, numbers).view(labels.shape)
