@@ -4,7 +4,7 @@ docs/operators.md states what each one does on every input. `reference` holds th
 PyTorch.
 """
 
-from pydet.ops import _autograd, _devices, _fakes, reference  # noqa: F401 (they register things)
+from pydet.ops import _autograd, _devices, _fakes, _onnx, reference  # noqa: F401 (they register things)
 from pydet.ops.boxes import box_area, box_convert, clip_boxes_to_image, remove_small_boxes
 from pydet.ops.coder import BoxCoder
 from pydet.ops.iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou

@@ -1,0 +1,37 @@
+"""Registers the translations with the exporter that is built on torch.export and onnxscript."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from onnxscript import ir, opset18
+from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
+
+from pydet.ops._onnx.graph import TORCH_DTYPES, Value
+from pydet.ops._onnx.translations import TRANSLATIONS, Translation, handles
+
+
+class _Exporter:
+    def node(self, operator: str, inputs: Sequence[Any], attributes: dict[str, Any], outputs: int) -> Any:
+        results = getattr(opset18, operator)(*inputs, **attributes)
+        return results[0] if outputs == 1 and isinstance(results, Sequence) else results
+
+    def constant(self, tensor: torch.Tensor) -> Any:
+        return self.node("Constant", [], {"value": ir.tensor(tensor.numpy())}, 1)
+
+
+def _operand(argument: Any) -> Any:
+    if isinstance(argument, ir.Value) and argument.dtype is not None:
+        return Value(_Exporter(), argument, TORCH_DTYPES[argument.dtype])
+    return [_operand(item) for item in argument] if isinstance(argument, list | tuple) else argument
+
+
+def _adapted(translation: Translation) -> Callable[..., Any]:
+    def translate(*arguments: Any, **options: Any) -> Any:
+        return handles(translation(*_operand(arguments), **options))
+
+    return translate
+
+
+for _op, _translation in TRANSLATIONS.items():
+    onnx_impl(_op, no_compile=True)(_adapted(_translation))
