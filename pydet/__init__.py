@@ -11,16 +11,18 @@ if TYPE_CHECKING:
     from pydet.checkpoints import load
     from pydet.drawing import draw
     from pydet.errors import InputError
+    from pydet.patch import patch_torchvision
     from pydet.structures import Detections
 
 __version__ = "0.1.0"
-__all__ = ["Detections", "InputError", "draw", "load", "ops"]
+__all__ = ["Detections", "InputError", "draw", "load", "ops", "patch_torchvision"]
 
 _HOMES = {
     "Detections": "pydet.structures",
     "InputError": "pydet.errors",
     "draw": "pydet.drawing",
     "load": "pydet.checkpoints",
+    "patch_torchvision": "pydet.patch",
 }
 
 

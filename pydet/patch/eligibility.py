@@ -1,0 +1,37 @@
+"""Which calls pydet takes over. The others stay with torchvision, so that what worked goes on working."""
+
+import torch
+from torch import Tensor, nn
+from torchvision.tv_tensors import TVTensor
+
+from pydet.ops._library import cuda_problem
+
+HAS_CUDA_KERNELS = cuda_problem() is None
+_LARGEST_SAMPLING_RATIO = 1024
+_LARGEST_SCALE = torch.finfo(torch.float32).max
+
+
+def are_ordinary(*tensors: object) -> bool:
+    """Whether these are plain tensors that the kernels can read, in a program that is not being recorded."""
+    # Under torch.compile, torch 2.11's `is_exporting()` is always true. The flag behind it is not.
+    if torch.jit.is_tracing() or torch.compiler._is_exporting_flag:
+        return False
+    for tensor in tensors:
+        if not (type(tensor) is Tensor or type(tensor) is nn.Parameter or isinstance(tensor, TVTensor)):
+            return False
+        if tensor.is_quantized or not (tensor.is_cpu or (HAS_CUDA_KERNELS and tensor.is_cuda)):
+            return False
+    return True
+
+
+def are_box_sets(*boxes: Tensor, numbers: int = 4) -> bool:
+    return are_ordinary(*boxes) and all(each.dim() >= 2 and each.shape[-1] == numbers for each in boxes)
+
+
+def fits_nms(iou_threshold: float) -> bool:
+    return 0 <= iou_threshold <= 1
+
+
+def fits_pooling(spatial_scale: float, height: int, width: int, sampling_ratio: int = 0) -> bool:
+    has_bins = height > 0 and width > 0
+    return has_bins and 0 < spatial_scale <= _LARGEST_SCALE and sampling_ratio <= _LARGEST_SAMPLING_RATIO
