@@ -6,6 +6,8 @@ python -m benchmarks.faster_rcnn [--device cuda]
 from __future__ import annotations
 
 import json
+import statistics
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -22,6 +24,7 @@ from benchmarks import machine, options, timing
 
 SIDE, IMAGES, OBJECTS, CLASSES = 320, 2, 8, 21
 TOLERANCE = 0.01
+LEAST_TURNS = 5
 
 Targets = list[dict[str, Tensor]]
 
@@ -90,14 +93,22 @@ def difference(call: timing.Call, measure: Callable[[Any, Any], float]) -> float
 
 
 def seconds(call: timing.Call, device: torch.device, budget: float) -> tuple[float, float]:
-    """Patched and unpatched, in turns so ordered that a steady drift in the machine's speed cancels."""
+    """The medians patched and unpatched. They alternate call by call, so that drift reaches both alike."""
+    synchronize = torch.get_device_module(device).synchronize
 
     def turn(patched: bool) -> float:
         with pydet.patch_torchvision() if patched else nullcontext():
-            return timing.medians([call], device, budget / 2)[0]
+            synchronize()
+            start = time.perf_counter()
+            call()
+            synchronize()
+            return time.perf_counter() - start
 
-    first, second, third, fourth = map(turn, [True, False, False, True])
-    return (first + fourth) / 2, (second + third) / 2
+    ours, theirs = [], []
+    while len(ours) < LEAST_TURNS or sum(ours) + sum(theirs) < 2 * budget:
+        ours.append(turn(patched=True))
+        theirs.append(turn(patched=False))
+    return statistics.median(ours), statistics.median(theirs)
 
 
 def _nms_class_by_class(boxes: Tensor, scores: Tensor, labels: Tensor, iou_threshold: float) -> Tensor:
