@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import DispatchKey, DispatchKeySet, Tensor
+from torch import DispatchKey, DispatchKeySet
 from torch.autograd import forward_ad
 
 
@@ -22,12 +22,12 @@ def may_need_gradient(requires_grad: bool) -> bool:
     )
 
 
-def call_lightly(op: torch._ops.OpOverload, features: Tensor, *arguments: object) -> Any:
+def call_lightly(op: torch._ops.OpOverload, requires_grad: bool, *arguments: object) -> Any:
     """Calls an op, passing over its autograd layer where possible: that takes as long as a small kernel."""
-    if may_need_gradient(features.requires_grad):
-        return op(features, *arguments)
+    if may_need_gradient(requires_grad):
+        return op(*arguments)
     with torch._C._AutoDispatchBelowAutograd():
-        return op(features, *arguments)
+        return op(*arguments)
 
 
 def with_transforms(kernel: Callable[..., object]) -> Callable[..., object]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from pydet.ops import _native
 from pydet.ops._arguments import MemoryFormat, OutputSize, as_height_and_width, as_rois, wants_channels_last
 from pydet.ops._levels import area_bounds, finest_first, infer_strides
-from pydet.ops._modes import is_transformed
+from pydet.ops._modes import call_lightly, is_transformed
 from pydet.ops.reference.pyramid import pool_by_area
 
 
@@ -43,9 +43,14 @@ def multiscale_roi_align(
     height, width = as_height_and_width(output_size)
     channels_last = wants_channels_last(memory_format, finest)
     arguments = (levels, rois, scales, bounds, height, width, sampling_ratio, aligned, channels_last)
-    if not torch.jit.is_scripting() and is_transformed():
-        return pool_by_area(*arguments).to(finest.dtype)
-    return _native.multiscale_roi_align(*arguments).to(finest.dtype)
+    if torch.jit.is_scripting():
+        pooled = _native.multiscale_roi_align(*arguments)
+    elif is_transformed():
+        pooled = pool_by_area(*arguments)
+    else:
+        trains = any(level.requires_grad for level in levels)
+        pooled = call_lightly(_native.multiscale_roi_align, trains, *arguments)
+    return pooled.to(finest.dtype)
 
 
 def _in_one_dtype(levels: list[Tensor]) -> list[Tensor]:

@@ -41,7 +41,7 @@ def roi_align(
     arguments = (input, rois, spatial_scale, size[0], size[1], sampling_ratio, aligned, channels_last)
     if torch.jit.is_scripting():
         return _native.roi_align(*arguments)
-    return call_lightly(_native.roi_align, *arguments)
+    return call_lightly(_native.roi_align, input.requires_grad, *arguments)
 
 
 def roi_pool(
@@ -63,7 +63,7 @@ def roi_pool(
     arguments = (input, rois, spatial_scale, size[0], size[1], channels_last, with_argmax)
     if torch.jit.is_scripting():
         return _native.roi_pool(*arguments)[0]
-    return call_lightly(_native.roi_pool, *arguments)[0]
+    return call_lightly(_native.roi_pool, with_argmax, *arguments)[0]
 
 
 class RoIAlign(nn.Module):

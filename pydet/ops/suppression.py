@@ -24,14 +24,19 @@ def nms(
         overlap: "iou" is `box_iou(kept, box)`, "diou" is `distance_box_iou` (of upright boxes only), and
             "smaller" is the shared area over that of the smaller box.
     """
-    return _greedy(boxes, scores, None, iou_threshold, fmt, overlap)
+    if fmt == "xyxy" and overlap == "iou":
+        return _native.nms(_float_boxes(boxes), _float_scores(scores), None, iou_threshold)
+    return _nms_with_modes(boxes, scores, None, iou_threshold, fmt, overlap)
 
 
 def batched_nms(
     boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, fmt: str = "xyxy", overlap: str = "iou"
 ) -> Tensor:
     """`nms` within each group of boxes. `idxs` [N], of any dtype, names the group of each box."""
-    return _greedy(boxes, scores, _int64_groups(idxs), iou_threshold, fmt, overlap)
+    groups = _int64_groups(idxs)
+    if fmt == "xyxy" and overlap == "iou":
+        return _native.nms(_float_boxes(boxes), _float_scores(scores), groups, iou_threshold)
+    return _nms_with_modes(boxes, scores, groups, iou_threshold, fmt, overlap)
 
 
 def nms_padded(
@@ -91,12 +96,10 @@ def soft_nms(
     return left[order], falling
 
 
-def _greedy(
+def _nms_with_modes(
     boxes: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, fmt: str, overlap: str
 ) -> Tensor:
     boxes, scores = _float_boxes(boxes), _float_scores(scores)
-    if fmt == "xyxy" and overlap == "iou":
-        return _native.nms(boxes, scores, groups, iou_threshold)
     code, measure = format_code(fmt), position_among(list(_codes.OVERLAPS), "overlap", overlap)
     if code > _codes.ROTATED and not (boxes.dim() == 1 and boxes.shape[0] == 0):
         boxes = to_cxcywhr("boxes", boxes, fmt)

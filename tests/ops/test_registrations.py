@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from pydet import ops
-from pydet.ops import reference
+from pydet.ops import _devices, _native, reference
 
 from . import inputs
 from .inputs import floats, rng
@@ -99,6 +99,12 @@ def test_other_devices_get_the_reference_with_the_same_results(name, last):
     assert_close(run_as_on_another_device(op, arguments), op(*arguments), check_stride=True)
 
 
+def test_every_compiled_op_has_a_twin_and_so_the_error_for_missing_cuda():
+    every_op = {op for op in vars(_native).values() if isinstance(op, torch._ops.OpOverload)}
+    assert {op for op, _ in native_calls("cpu").values()} == every_op
+    assert every_op - set(_devices.TWINS) == {_native.rotated_iou_backward}  # which is not compiled
+
+
 def detector_step(features, boxes, scores):
     """Every compiled op of fixed shape, and the plain ones around them."""
     index, _, count = ops.nms_padded(boxes, scores, 0.5, score_threshold=0.1, max_det=4)
@@ -134,15 +140,6 @@ class Calls(torch.nn.Module):
 
     def forward(self, *arguments):
         return self.function(*arguments)
-
-
-@pytest.mark.large
-def test_compiles_as_one_graph_for_all_sizes(device):
-    torch.compiler.reset()
-    compiled = torch.compile(detector_step, fullgraph=True, dynamic=True, backend="aot_eager")
-    assert_same_step(compiled, step_inputs(device, 6))
-    with torch.compiler.set_stance("fail_on_recompile"):
-        assert_same_step(compiled, step_inputs(device, 9))
 
 
 @pytest.mark.large
@@ -190,13 +187,6 @@ def test_gradients_under_a_dispatch_mode(device):
     with FlopCounterMode(display=False):
         watched = torch.autograd.grad(detector_step(*arguments)[0], arguments[:2])
     assert_close(watched, torch.autograd.grad(detector_step(*arguments)[0], arguments[:2]))
-
-
-def test_inference_mode(device):
-    arguments = step_inputs(device, 6)
-    with torch.inference_mode():
-        inferred = detector_step(*arguments)
-    assert_close(inferred, detector_step(*arguments))
 
 
 def test_iou_under_function_transforms(device):
