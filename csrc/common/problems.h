@@ -54,6 +54,8 @@ struct Nms {
 
   PYDET_INLINE int64_t candidates() const { return scores.size[1] * scores.size[2]; }
 
+  PYDET_INLINE bool has_classes() const { return labels.data || scores.size[2] > 1; }
+
   PYDET_INLINE int64_t box_of(uint32_t candidate) const {
     return scores.size[2] == 1 ? candidate : candidate / uint32_t(scores.size[2]);
   }

@@ -44,6 +44,17 @@ struct View {
   }
 };
 
+// These three are for views of shape [N, C, H, W].
+PYDET_INLINE int64_t plane_size(const View& view) { return view.size[2] * view.size[3]; }
+PYDET_INLINE int64_t element_count(const View& view) {
+  return view.size[0] * view.size[1] * plane_size(view);
+}
+
+// Whether a plane's elements can be counted off with stride[3] alone.
+PYDET_INLINE bool has_flat_planes(const View& view) {
+  return view.size[2] == 1 || view.stride[2] == view.size[3] * view.stride[3];
+}
+
 // Calls `body` with a value of the floating-point type that `dtype` names.
 template <class Body>
 void with_storage_type(DType dtype, Body&& body) {

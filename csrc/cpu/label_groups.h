@@ -1,6 +1,9 @@
 // Splits items by label, and shares the groups among threads.
 #pragma once
 
+#include <array>
+#include <numeric>
+
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
 #include "cpu/radix_sort.h"
@@ -34,5 +37,27 @@ void for_each_group(int64_t size, LabelOf label_of, const Threads& threads, Visi
     }
   });
 }
+
+// Deals labels out to `parts` parts that have about as many items each, judging by a sample.
+class LabelShares {
+ public:
+  template <class LabelOf>
+  LabelShares(int64_t size, LabelOf label_of, int64_t parts) {
+    std::array<int64_t, kBuckets> loads{};
+    for (int64_t item = 0; item < size; item += 1 + size / 2048) ++loads[bucket(label_of(item))];
+    const int64_t total = std::accumulate(loads.begin(), loads.end(), int64_t{1});
+    for (int64_t i = 0, before = 0; i < kBuckets; before += loads[i++]) {
+      parts_[i] = uint8_t((before + loads[i] / 2) * parts / total);
+    }
+  }
+
+  PYDET_INLINE int64_t part_of(int64_t label) const { return parts_[bucket(label)]; }
+
+ private:
+  static constexpr int64_t kBuckets = 256;
+  PYDET_INLINE static uint64_t bucket(int64_t label) { return uint64_t(label) * 0x9e3779b97f4a7c15 >> 56; }
+
+  std::array<uint8_t, kBuckets> parts_;
+};
 
 }  // namespace pydet::cpu

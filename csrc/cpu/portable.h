@@ -21,3 +21,4 @@
 #include "cpu/label_groups.h"
 #include "cpu/memory.h"
 #include "cpu/radix_sort.h"
+#include "cpu/rois_by_image.h"

@@ -1,4 +1,4 @@
-// A stable sort by unsigned key, in linear time.
+// Sorting and merging by unsigned key, in linear time. The sort is stable.
 #pragma once
 
 #include <algorithm>
@@ -53,6 +53,18 @@ Ranked<Key>* radix_sort(Ranked<Key>* items, Ranked<Key>* spare, int64_t size) {
     std::swap(items, spare);
   }
   return items;
+}
+
+// Merges two sorted lists into the first, which has room for both. Which comes next is unpredictable, so
+// that is not a branch.
+template <class Key>
+void merge_into(Ranked<Key>* items, int64_t size, const Ranked<Key>* others, int64_t others_size) {
+  while (size > 0 && others_size > 0) {
+    const bool mine = others[others_size - 1] < items[size - 1];
+    items[size + others_size - 1] = *(mine ? items + size - 1 : others + others_size - 1);
+    size -= mine, others_size -= !mine;
+  }
+  std::copy_n(others, others_size, items);
 }
 
 }  // namespace pydet::cpu

@@ -9,14 +9,6 @@ namespace {
 constexpr int kRelayoutThreads = 256;
 constexpr int kRelayoutTile = 64;
 
-PYDET_INLINE int64_t plane_size(const View& view) { return view.size[2] * view.size[3]; }
-inline int64_t element_count(const View& view) { return view.size[0] * view.size[1] * plane_size(view); }
-
-// Whether a plane's elements can be counted off with stride[3] alone.
-inline bool has_flat_planes(const View& view) {
-  return view.size[2] == 1 || view.stride[2] == view.size[3] * view.stride[3];
-}
-
 // Whether every pixel's channels can be moved as aligned quads.
 template <class S>
 bool has_channel_quads(const View& view) {

@@ -7,4 +7,5 @@
 #include "cpu/simd/nms.h"
 #include "cpu/simd/roi_align.h"
 #include "cpu/simd/roi_pool.h"
+#include "cpu/simd/roi_pool_backward.h"
 #include "cpu/simd/soft_nms.h"

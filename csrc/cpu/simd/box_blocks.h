@@ -51,9 +51,12 @@ void gather_boxes(const View& boxes, int64_t image, BoxFormat format, int64_t co
   const int64_t origin = boxes.offset(image), stride = boxes.stride[1];
   for (int64_t first = 0; first < count; first += kBlockSize<T>) {
     Columns<Vec<T>> raw;
+    const T* const data = plain_rows ? boxes.as<T>() + origin : nullptr;
     if (plain_rows && first + kBlockSize<T> <= count) {
-      const T* data = boxes.as<T>() + origin;
       raw = load_columns<Vec<T>>([&](int lane) { return data + index_of(first + lane) * stride; });
+    } else if (plain_rows) {
+      raw = load_columns<Vec<T>>(
+          [&](int lane) { return data + index_of(minimum(first + lane, count - 1)) * stride; });
     } else {
       T rows[kBlockSize<T>][4];
       for (int lane = 0; lane < kBlockSize<T>; ++lane) {

@@ -52,7 +52,10 @@ void fill_iou(const IouForward& problem, int64_t image, int64_t row_begin, int64
         const Shape<V> box = broadcast(box_at(rows.blocks, i));
         const V angle = rows.angle_at(i);
         T* out = matrix + (top + i) * width + left;
+        // The processor does not foresee the jump to the tile's next row.
+        const int64_t next_row = top + i + 1 < row_end ? width : 0;
         for (int64_t j = 0; j < whole_blocks; ++j, out += kBlockSize<T>) {
+          __builtin_prefetch(out + next_row, 1);
           store(out, iou_variant<kKind>(box, columns.blocks[j], angle - columns.block_angles(j), floor));
         }
         if (spare == 0) continue;

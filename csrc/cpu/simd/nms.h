@@ -1,8 +1,8 @@
 // NMS of a batch: rank each image's candidates, split them by label, and suppress within each group.
 #pragma once
 
+#include "cpu/simd/nms_candidates.h"
 #include "cpu/simd/nms_greedy.h"
-#include "cpu/simd/nms_ranking.h"
 
 namespace pydet::cpu {
 namespace {
@@ -20,42 +20,89 @@ void suppress_group(const Nms& problem, int64_t image, const uint32_t* order, in
 }
 
 template <template <class> class Shape, class T>
-void suppress_ranked(const Nms& problem, int64_t image, const uint32_t* order, int64_t size, uint8_t* kept,
-                     const Threads& threads) {
+void suppress_ranked(const Nms& problem, int64_t image, const uint32_t* order, int64_t size, uint8_t* kept) {
   std::fill_n(kept, size, 0);
-  if (!problem.labels.data && problem.scores.size[2] == 1) {
+  if (!problem.has_classes()) {
     return suppress_group<Shape, T>(problem, image, order, size, [](int64_t i) { return i; }, kept);
   }
   const auto label_of = [&](int64_t rank) { return problem.label_of(image, order[rank]); };
-  for_each_group(size, label_of, threads, [&](Group group) {
+  for_each_group(size, label_of, Threads{}, [&](Group group) {
     suppress_group<Shape, T>(problem, image, order, group.size, group, kept);
   });
+}
+
+// Replaces candidates in index order with their survivors in rank order, and returns how many those are.
+template <class Item>
+int64_t keep_survivors(const Nms& problem, int64_t image, Item* items, int64_t size) {
+  const Buffer<Item> spare(size);
+  const Item* const ranked = radix_sort(items, spare.data(), size);
+  const Buffer<uint32_t> order(size);
+  std::transform(ranked, ranked + size, order.data(), [](const Item& item) { return item.index; });
+  const Buffer<uint8_t> kept(size);
+  with_precision(problem.boxes.is_double(), [&](auto real) {
+    using T = decltype(real);
+    const auto suppress =
+        problem.format == BoxFormat::Cxcywhr ? suppress_ranked<RotatedBox, T> : suppress_ranked<Box, T>;
+    suppress(problem, image, order.data(), size, kept.data());
+  });
+
+  int64_t count = 0;
+  for (int64_t rank = 0; rank < size; ++rank) {
+    items[count] = ranked[rank];
+    count += kept[rank];
+  }
+  return count;
+}
+
+// The same on several threads. Each takes a share of the labels from the sort onwards, so they share no
+// memory.
+template <class Item>
+int64_t keep_survivors(const Nms& problem, int64_t image, Item* items, int64_t size, const Threads& threads) {
+  const int64_t parts = problem.has_classes() ? minimum<int64_t>(size / 2048, minimum(threads.count, 16)) : 1;
+  if (parts <= 1) return keep_survivors(problem, image, items, size);
+
+  const auto label_of = [problem, image, items](int64_t i) {
+    return problem.label_of(image, items[i].index);
+  };
+  const LabelShares shares(size, label_of, parts);
+  std::vector<Buffer<Item>> lists(parts);
+  std::vector<int64_t> counts(parts);
+  threads.parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      Item* const mine = lists[part].reserve(size);
+      int64_t count = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        mine[count] = items[i];
+        count += shares.part_of(label_of(i)) == part;
+      }
+      counts[part] = keep_survivors(problem, image, mine, count);
+    }
+  });
+
+  // Merged in pairs, into the first list.
+  for (int64_t gap = 1; gap < parts; gap *= 2) {
+    for (int64_t part = 0; part + gap < parts; part += 2 * gap) {
+      merge_into(lists[part].data(), counts[part], lists[part + gap].data(), counts[part + gap]);
+      counts[part] += counts[part + gap];
+    }
+  }
+  std::copy_n(lists[0].data(), counts[0], items);
+  return counts[0];
 }
 
 // Writes the survivors' candidate numbers to `out`, and returns how many there are.
 template <class Score>
 int64_t suppress_image(const Nms& problem, int64_t image, int64_t* out, const Threads& threads) {
   if (problem.candidates() == 0 || problem.max_det == 0) return 0;
-  Ranking<Score> ranking(problem, image);
-  Buffer<uint8_t> kept;
+  Candidates<Score> candidates(problem, image);
   // The best few candidates usually yield max_det survivors. If they do not, start again with more.
   for (int64_t wanted = 2 * minimum(problem.max_det, problem.candidates()) + 128;; wanted *= 4) {
-    const bool complete = ranking.rank_best(wanted);
-    const int64_t size = ranking.size();
-    const uint32_t* const order = ranking.order();
-    with_precision(problem.boxes.is_double(), [&](auto real) {
-      using T = decltype(real);
-      const auto suppress =
-          problem.format == BoxFormat::Cxcywhr ? suppress_ranked<RotatedBox, T> : suppress_ranked<Box, T>;
-      suppress(problem, image, order, size, kept.reserve(size), threads);
-    });
-
-    int64_t count = 0;
-    for (int64_t rank = 0; rank < size && count < problem.max_det; ++rank) {
-      out[count] = order[rank];
-      count += kept[rank];
-    }
-    if (complete || count == problem.max_det) return count;
+    const bool complete = candidates.take_best(wanted);
+    const int64_t count = minimum(
+        keep_survivors(problem, image, candidates.data(), candidates.size(), threads), problem.max_det);
+    if (!complete && count < problem.max_det) continue;
+    for (int64_t i = 0; i < count; ++i) out[i] = candidates.data()[i].index;
+    return count;
   }
 }
 

@@ -6,8 +6,9 @@
 namespace pydet::cpu {
 namespace {
 
-// Up to this many kept boxes, testing a candidate against all of them beats building an index.
-constexpr int64_t kKeptBeforeGrid = 256;
+// While few boxes can be kept, testing a candidate against all of them beats building an index. Where many
+// can be, the scan still runs for a while, since it often shows that they will not.
+constexpr int64_t kFewKept = 512;
 
 template <template <class> class Shape, class T>
 PYDET_INLINE bool is_suppressed(const Shape<T>& box, const Shape<Vec<T>>* kept, int64_t blocks,
@@ -29,8 +30,9 @@ void suppress_greedily(const Shape<Vec<T>>* boxes, int64_t size, SuppressionRule
   }
 
   constexpr int64_t kPair = 2 * kBlockSize<T>;
-  const int64_t scan_limit = minimum(size, limit) <= 2 * kKeptBeforeGrid ? limit : kKeptBeforeGrid;
-  Shape<Vec<T>> kept[2 * kKeptBeforeGrid / kBlockSize<T>];
+  const int64_t scan_limit =
+      minimum(size, limit) <= kFewKept ? limit : clamp<int64_t>(size / 8, 64, kFewKept / 2);
+  Shape<Vec<T>> kept[kFewKept / kBlockSize<T>];
   int64_t count = 0, i = 0;
   for (; i < size && count < scan_limit; ++i) {
     const Shape<T> box = box_at(boxes, i);
@@ -43,12 +45,7 @@ void suppress_greedily(const Shape<Vec<T>>* boxes, int64_t size, SuppressionRule
 
   CandidateGrid<Shape, T> grid(boxes, i, size, rule);
   for (int64_t k = 0; k < count; ++k) grid.strike_overlapping(box_at(kept, k));
-  for (; i < size && count < limit; ++i) {
-    if (grid.is_struck(i)) continue;
-    grid.strike_overlapping(box_at(boxes, i));
-    ++count;
-    keep(i);
-  }
+  grid.settle(limit - count, keep);
 }
 
 }  // namespace

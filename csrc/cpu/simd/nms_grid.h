@@ -24,36 +24,41 @@ class CandidateGrid {
         least_ratio_(least_iou_of_bounds(rule)),
         most_ratio_(least_ratio_ > 0 ? 1 / least_ratio_ : kInfinity<double>),
         reach_scale_(0.5 * (1 - least_ratio_) / (1 + least_ratio_) * (1 + kRoundingMargin)),
+        boxes_(boxes),
         begin_(begin),
+        end_(end),
         place_(end - begin) {
-    assign_levels(boxes, end);
-    sort_into_cells(boxes, end);
-  }
-
-  PYDET_INLINE bool is_struck(int64_t candidate) const {
-    const uint32_t place = place_[candidate - begin_];
-    return struck_[place / kBlockSize<T>] >> place % kBlockSize<T> & 1;
+    assign_levels();
+    sort_into_cells();
   }
 
   void strike_overlapping(const Shape<T>& box) {
-    if (!(box.area > 0)) return;
-    const Extent x = extent(box.x1, box.x2), y = extent(box.y1, box.y2);
-    const Block kept = broadcast(box);
-    for (const Level& level : levels_) {
-      if (!is_comparable(level.x, x.side) || !is_comparable(level.y, y.side)) continue;
-      const auto [left, right] = cells_in_reach(level.x, x);
-      const auto [top, bottom] = cells_in_reach(level.y, y);
-      const uint32_t* const starts = &starts_[level.first_cell];
-      const int64_t cells = level.cells(), columns = right - left + 1;
-      if (columns >= cells || (bottom - top + 1) * kBlockSize<T> >= level.boxes ||
-          double(columns) * double(bottom - top + 1) >= double(cells)) {
-        strike_range(kept, starts[0], starts[cells]);
-        continue;
-      }
-      for (int64_t row = top; row <= bottom; ++row) {
-        const int64_t first = level.cell(row, left), last = first + columns;
-        strike_range(kept, starts[first], starts[minimum(last, cells)]);
-        if (last > cells) strike_range(kept, starts[0], starts[last - cells]);
+    ranges_.clear();
+    find_neighbours(box);
+    fetch_ranges();
+    strike(box, 0, ranges_.size());
+  }
+
+  // Calls keep(i) for each of the first `limit` candidates that nothing before it strikes out. Neighbours are
+  // looked up for several candidates before any is settled, so that their cache misses overlap.
+  template <class Keep>
+  void settle(int64_t limit, Keep keep) {
+    constexpr int kBatch = 16;
+    for (int64_t next = begin_; next < end_ && limit > 0;) {
+      int64_t batch[kBatch];
+      int size = 0;
+      for (; next < end_ && size < kBatch; ++next) batch[size] = next, size += !is_struck(next);
+
+      size_t first_range[kBatch + 1] = {0};
+      ranges_.clear();
+      for (int k = 0; k < size; ++k)
+        find_neighbours(box_at(boxes_, batch[k])), first_range[k + 1] = ranges_.size();
+      fetch_ranges();
+
+      for (int k = 0; k < size && limit > 0; ++k) {
+        if (is_struck(batch[k])) continue;
+        strike(box_at(boxes_, batch[k]), first_range[k], first_range[k + 1]);
+        keep(batch[k]), --limit;
       }
     }
   }
@@ -63,6 +68,10 @@ class CandidateGrid {
   static constexpr double kRoundingMargin = 1e-5;
   static constexpr int kSizeClasses = 7;  // along each axis, each spanning a factor of 16
   static constexpr uint32_t kNoLevel = ~0u;
+
+  struct Range {
+    uint32_t begin, end;
+  };
 
   struct Extent {
     double centre, side;
@@ -118,11 +127,11 @@ class CandidateGrid {
   }
 
   // Leaves each box's level in place_. Boxes without area overlap nothing, and get none.
-  void assign_levels(const Block* boxes, int64_t end) {
+  void assign_levels() {
     // The middle class is centred on the typical box, so that an ordinary scene has one large level.
     int64_t typical_x = 0, typical_y = 0, sampled = 0;
-    for (int64_t i = begin_; i < end; i += 1 + (end - begin_) / 64) {
-      const Box<T> box = box_at(boxes, i);
+    for (int64_t i = begin_; i < end_; i += 1 + (end_ - begin_) / 64) {
+      const Box<T> box = box_at(boxes_, i);
       if (!(box.area > 0)) continue;
       typical_x += exponent(box.x2 - box.x1), typical_y += exponent(box.y2 - box.y1), ++sampled;
     }
@@ -133,8 +142,8 @@ class CandidateGrid {
 
     std::array<uint32_t, kSizeClasses * kSizeClasses> level_of_class;
     level_of_class.fill(kNoLevel);
-    for (int64_t i = begin_; i < end; ++i) {
-      const Box<T> box = box_at(boxes, i);
+    for (int64_t i = begin_; i < end_; ++i) {
+      const Box<T> box = box_at(boxes_, i);
       place_[i - begin_] = kNoLevel;
       if (!(box.area > 0)) continue;
       const double width = extent(box.x1, box.x2).side, height = extent(box.y1, box.y2).side;
@@ -153,7 +162,7 @@ class CandidateGrid {
     for (Level& level : levels_) {
       // A row of cells is one range whatever its length, so cells are narrow and tall.
       level.x.cells_per_unit = 1 / maximum(reach(level.x, level.x.total / level.boxes), 1e-300);
-      level.y.cells_per_unit = 1 / maximum(2 * reach(level.y, level.y.total / level.boxes), 1e-300);
+      level.y.cells_per_unit = 1 / maximum(6 * reach(level.y, level.y.total / level.boxes), 1e-300);
       level.table_bits = minimum(64 - __builtin_clzll(level.boxes), 24);
       level.first_cell = cells;
       cells += level.cells();
@@ -162,44 +171,97 @@ class CandidateGrid {
   }
 
   // A counting sort, which leaves each box's position in place_.
-  void sort_into_cells(const Block* boxes, int64_t end) {
-    const int64_t size = end - begin_, no_cell = lay_out_cells();
+  void sort_into_cells() {
+    const int64_t size = end_ - begin_, no_cell = lay_out_cells();
     std::fill_n(starts_.reserve(no_cell + 1), no_cell + 1, 0);
     for (int64_t i = 0; i < size; ++i) {
       int64_t cell = no_cell;
       if (place_[i] != kNoLevel) {
-        const Box<T> box = box_at(boxes, begin_ + i);
+        const Box<T> box = box_at(boxes_, begin_ + i);
         const Level& level = levels_[place_[i]];
         cell = level.first_cell + level.cell(level.y.cell(extent(box.y1, box.y2).centre),
                                              level.x.cell(extent(box.x1, box.x2).centre));
       }
       place_[i] = uint32_t(cell);
-      ++starts_[cell];
     }
+    // A loop of its own, so that many of its cache misses overlap.
+    for (int64_t i = 0; i < size; ++i) ++starts_[place_[i]];
     std::partial_sum(starts_.data(), starts_.data() + no_cell + 1, starts_.data());
 
     const int64_t blocks = blocks_for<T>(size);
     sorted_.reserve(blocks)[blocks - 1] = {};
     std::fill_n(struck_.reserve(blocks), blocks, 0);
     for (int64_t i = 0; i < size; ++i) place_[i] = --starts_[place_[i]];
-    for (int64_t i = 0; i < size; ++i) set_box(sorted_.data(), place_[i], box_at(boxes, begin_ + i));
+    for (int64_t i = 0; i < size; ++i) {
+      prefetch_block(place_[minimum(i + 16, size - 1)]);
+      set_box(sorted_.data(), place_[i], box_at(boxes_, begin_ + i));
+    }
+  }
+
+  PYDET_INLINE void prefetch_block(uint32_t place) const {
+    const uintptr_t block = reinterpret_cast<uintptr_t>(sorted_.data() + place / kBlockSize<T>);
+    for (size_t line = 0; line < sizeof(Block); line += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(block + line));
+  }
+
+  PYDET_INLINE bool is_struck(int64_t candidate) const {
+    const uint32_t place = place_[candidate - begin_];
+    return struck_[place / kBlockSize<T>] >> place % kBlockSize<T> & 1;
+  }
+
+  // Adds to ranges_ the cells in which `box` may suppress something.
+  PYDET_INLINE void find_neighbours(const Box<T>& box) {
+    if (!(box.area > 0)) return;
+    const Extent x = extent(box.x1, box.x2), y = extent(box.y1, box.y2);
+    for (const Level& level : levels_) {
+      if (!is_comparable(level.x, x.side) || !is_comparable(level.y, y.side)) continue;
+      const auto add = [&](int64_t first, int64_t last) {
+        ranges_.push_back({uint32_t(level.first_cell + first), uint32_t(level.first_cell + last)});
+      };
+      const auto [left, right] = cells_in_reach(level.x, x);
+      const auto [top, bottom] = cells_in_reach(level.y, y);
+      const int64_t cells = level.cells(), columns = right - left + 1, rows = bottom - top + 1;
+      if (rows * kBlockSize<T> >= level.boxes || double(columns) * double(rows) >= double(cells)) {
+        add(0, cells);
+        continue;
+      }
+      for (int64_t row = top; row <= bottom; ++row) {
+        const int64_t first = level.cell(row, left), last = first + columns;
+        add(first, minimum(last, cells));
+        if (last > cells) add(0, last - cells);
+      }
+    }
+  }
+
+  // Turns ranges of cells into ranges of boxes. No branch waits for these loads.
+  PYDET_INLINE void fetch_ranges() {
+    for (Range& range : ranges_) {
+      range = {starts_[range.begin], starts_[range.end]};
+      prefetch_block(range.begin), prefetch_block(range.end);
+    }
   }
 
   // Whole blocks are tested. That is harmless: their other boxes are candidates too.
-  PYDET_INLINE void strike_range(const Block& kept, uint32_t begin, uint32_t end) {
-    if (begin == end) return;
+  PYDET_INLINE void strike(const Shape<T>& box, size_t first_range, size_t end_range) {
+    const Block kept = broadcast(box);
     const Block* const sorted = sorted_.data();
     uint8_t* const struck = struck_.data();
     const SuppressionRule<T> rule = rule_;
-    for (uint32_t block = begin / kBlockSize<T>; block <= (end - 1) / kBlockSize<T>; ++block) {
-      struck[block] |= bits(rule.suppresses(kept, sorted[block]));
+    for (size_t i = first_range; i < end_range; ++i) {
+      const Range range = ranges_[i];
+      if (range.begin == range.end) continue;
+      for (uint32_t block = range.begin / kBlockSize<T>; block <= (range.end - 1) / kBlockSize<T>; ++block) {
+        struck[block] |= bits(rule.suppresses(kept, sorted[block]));
+      }
     }
   }
 
   const SuppressionRule<T> rule_;
   const double least_ratio_, most_ratio_, reach_scale_;
-  const int64_t begin_;
+  const Block* const boxes_;
+  const int64_t begin_, end_;
   std::vector<Level> levels_;
+  std::vector<Range> ranges_;
   Buffer<uint32_t> place_;   // of each candidate in sorted_
   Buffer<uint32_t> starts_;  // of each cell in sorted_
   Buffer<Block> sorted_;     // by level and cell

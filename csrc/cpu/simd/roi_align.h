@@ -13,18 +13,19 @@ class RoiAlign {
   using Axis = AlignAxis<T>;
   using Entry = Tap<T>;
 
-  explicit RoiAlign(const Problem& problem) : map_width_(problem.map.size[3]) {}
+  explicit RoiAlign(const Problem&) {}
 
   template <class C>
-  void pool(const RoiPlan<Entry>& plan, const C* slab, C* tile, int64_t /*roi*/, int64_t /*channel*/) const {
+  void pool(const RoiPlan<Entry>& plan, Pixels<C> pixels, Tile<C> tile, int64_t /*roi*/,
+            int64_t /*channel*/) const {
     using V = typename C::Part;
     for_each_bin(plan, [=](int64_t bin, Taps rows, Taps columns) __attribute__((always_inline)) {
+      tile.prefetch(bin);
       C sum{};
       for (int32_t i = 0; i < rows.count; ++i) {
-        const C* const row = slab + rows.taps[i].pixel * map_width_;
         const V row_weight(rows.taps[i].weight);
         for (int32_t j = 0; j < columns.count; ++j) {
-          const C& pixel = row[columns.taps[j].pixel];
+          const C& pixel = pixels.at(rows.taps[i].pixel, columns.taps[j].pixel);
           const V weight = row_weight * V(columns.taps[j].weight);
           PYDET_UNROLL
           for (int k = 0; k < C::kParts; ++k)
@@ -32,22 +33,22 @@ class RoiAlign {
         }
       }
       PYDET_UNROLL
-      for (int k = 0; k < C::kParts; ++k) tile[bin].parts[k] = sum.parts[k];
+      for (int k = 0; k < C::kParts; ++k) tile.bins[bin].parts[k] = sum.parts[k];
     });
   }
 
   template <class C>
-  void spread(const RoiPlan<Entry>& plan, const C* tile, C* slab, int64_t /*roi*/,
-              int64_t /*channel*/) const {
+  void spread(const RoiPlan<Entry>& plan, Tile<C> tile, Pixels<C> pixels) const {
     using V = typename C::Part;
     for_each_bin(plan, [=](int64_t bin, Taps rows, Taps columns) __attribute__((always_inline)) {
+      tile.prefetch(bin);
       for (int32_t i = 0; i < rows.count; ++i) {
-        C* const row = slab + rows.taps[i].pixel * map_width_;
+        const int64_t y = rows.taps[i].pixel;
         C grad;
         PYDET_UNROLL
-        for (int k = 0; k < C::kParts; ++k) grad.parts[k] = V(rows.taps[i].weight) * tile[bin].parts[k];
+        for (int k = 0; k < C::kParts; ++k) grad.parts[k] = V(rows.taps[i].weight) * tile.bins[bin].parts[k];
         for (int32_t j = 0; j < columns.count; ++j) {
-          C& pixel = row[columns.taps[j].pixel];
+          C& pixel = pixels.at(y, columns.taps[j].pixel);
           const V weight(columns.taps[j].weight);
           PYDET_UNROLL
           for (int k = 0; k < C::kParts; ++k)
@@ -83,8 +84,6 @@ class RoiAlign {
       }
     }
   }
-
-  const int64_t map_width_;
 };
 
 void run(const RoiAlignForward& problem, const Threads& threads) { pool_rois<RoiAlign>(problem, threads); }

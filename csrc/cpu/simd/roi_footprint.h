@@ -14,7 +14,7 @@ PYDET_INLINE Span pixels_of(Tap<T> tap) {
 PYDET_INLINE Span pixels_of(Span span) { return span; }
 
 class Footprint {
-  static constexpr int64_t kSegment = 8;  // pixels of a row that are taken or left together
+  static constexpr int64_t kSegment = 4;  // pixels of a row that are taken or left together
 
  public:
   struct Run {
@@ -76,7 +76,7 @@ class Footprint {
 
   void add_runs(int64_t y) {
     const uint8_t *const row = &touched_[y * segments_], *const end = row + segments_;
-    for (const uint8_t* first = row; (first = std::find(first, end, 1)) != end;) {
+    for (const uint8_t* first = row; (first = static_cast<const uint8_t*>(memchr(first, 1, end - first)));) {
       const uint8_t* const last = std::find(first, end, 0);
       const int64_t x = (first - row) * kSegment;
       runs_.push_back({y, x, minimum((last - row) * kSegment, width_) - x});

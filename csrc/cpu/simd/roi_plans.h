@@ -53,7 +53,14 @@ int64_t entries_per_bin(const PoolAxis<T>&) {
   return 1;
 }
 
-// RoIs are numbered by `position`, which lists them image by image.
+// Where a RoI lies down the map.
+template <class Axis>
+double middle_of(const Axis& axis, int64_t bins) {
+  return double(axis.start) + 0.5 * double(bins) * axis.bin_size;
+}
+
+// RoIs are numbered by `position`, which lists them image by image and from the top down, so that each finds
+// much of what it reads still in the cache.
 template <class Axis, class Entry>
 class RoiPlans {
  public:
@@ -61,21 +68,25 @@ class RoiPlans {
   RoiPlans(const Operands& operands, const Threads& threads)
       : bins_y_(operands.pooled.size[2]),
         bins_x_(operands.pooled.size[3]),
-        first_of_image_(operands.map.size[0] + 1),
-        rois_(operands.rois.size[0]) {
-    const int64_t rows = operands.rois.size[0];
-    Buffer<RoiGeometry<Axis>> geometry(rows);
-    for (int64_t row = 0; row < rows; ++row) {
-      geometry[row] = roi_geometry<Axis>(operands, row);
-      if (geometry[row].image >= 0) ++first_of_image_[geometry[row].image];
-    }
-    std::partial_sum(first_of_image_.begin(), first_of_image_.end(), first_of_image_.begin());
+        by_image_(operands),
+        rois_(size()) {
     const int64_t count = size();
+    Buffer<Ranked<uint32_t>> heights(2 * count);
+    Buffer<RoiGeometry<Axis>> geometry(count);
+    for (int64_t i = 0; i < count; ++i) geometry[i] = roi_geometry<Axis>(operands, by_image_[i]);
     int64_t total = 0;
-    for (int64_t row = rows - 1; row >= 0; --row) {
-      if (geometry[row].image < 0) continue;
-      rois_[--first_of_image_[geometry[row].image]] = {row, geometry[row].y, geometry[row].x, total, {}};
-      total += entries_of(geometry[row].y, geometry[row].x);
+    for (int64_t first = 0, end; first < count; first = end) {
+      end = first_of(geometry[first].image + 1);
+      for (int64_t i = first; i < end; ++i) {
+        const double row = clamp(middle_of(geometry[i].y, bins_y_), 0.0, double(operands.map.size[2]));
+        heights[i] = {uint32_t(i - first), uint32_t(row)};
+      }
+      const Ranked<uint32_t>* const sorted = radix_sort(&heights[first], &heights[count], end - first);
+      for (int64_t i = first; i < end; ++i) {
+        const int64_t from = first + sorted[i - first].index;
+        rois_[i] = {by_image_[from], geometry[from].image, geometry[from].y, geometry[from].x, total, {}};
+        total += entries_of(rois_[i].y, rois_[i].x);
+      }
     }
 
     // Plans too large to keep are for RoIs so large that planning them again costs next to nothing.
@@ -88,8 +99,9 @@ class RoiPlans {
     });
   }
 
-  int64_t size() const { return first_of_image_.back(); }
-  int64_t first_of(int64_t image) const { return first_of_image_[image]; }
+  int64_t size() const { return by_image_.size(); }
+  int64_t first_of(int64_t image) const { return by_image_.first_of(image); }
+  int64_t image(int64_t position) const { return rois_[position].image; }
   int64_t row(int64_t position) const { return rois_[position].row; }
 
   RoiPlan<Entry> plan(int64_t position, Buffer<Entry>& scratch) const {
@@ -99,7 +111,7 @@ class RoiPlans {
 
  private:
   struct Item {
-    int64_t row;
+    int64_t row, image;
     Axis y, x;
     int64_t first_entry;
     RoiPlan<Entry> plan;
@@ -115,7 +127,7 @@ class RoiPlans {
   }
 
   const int64_t bins_y_, bins_x_;
-  std::vector<int64_t> first_of_image_;
+  const RoisByImage by_image_;
   Buffer<Item> rois_;
   Buffer<Entry> entries_;
   bool kept_;

@@ -1,4 +1,4 @@
-// RoIPool of one RoI between a slab and a tile.
+// RoIPool of one RoI from a slab into a tile.
 #pragma once
 
 #include "cpu/simd/roi_slabs.h"
@@ -14,38 +14,19 @@ class RoiPool {
   using Entry = Span;
 
   explicit RoiPool(const Problem& problem)
-      : argmax_(problem.argmax),
-        map_width_(problem.map.size[3]),
-        pixels_(problem.map.size[2] * map_width_),
-        bins_(problem.pooled.size[2] * problem.pooled.size[3]) {}
+      : argmax_(problem.argmax), map_width_(problem.map.size[3]), bins_(plane_size(problem.pooled)) {}
 
   template <class C>
-  void pool(const RoiPlan<Span>& plan, const C* slab, C* tile, int64_t roi, int64_t channel) {
-    if (!argmax_.data) return find_maxima<false>(plan, slab, tile, nullptr);
+  void pool(const RoiPlan<Span>& plan, Pixels<C> pixels, Tile<C> tile, int64_t roi, int64_t channel) {
+    if (!argmax_.data) return find_maxima<false>(plan, pixels, tile, nullptr);
     int32_t* const places = places_.reserve(bins_ * C::kWidth);
-    find_maxima<true>(plan, slab, tile, places);
+    find_maxima<true>(plan, pixels, tile, places);
     write_tile<int32_t>(places, C::kWidth, argmax_, roi, channel);
-  }
-
-  template <class C>
-  void spread(const RoiPlan<Span>&, const C* tile, C* slab, int64_t roi, int64_t channel) {
-    int32_t* places = places_.reserve(bins_ * C::kWidth);
-    read_tile<int32_t>(argmax_, roi, channel, C::kWidth, places);
-    const T* grads = reinterpret_cast<const T*>(tile);
-    T* const sums = reinterpret_cast<T*>(slab);
-    const uint32_t pixels = uint32_t(pixels_);
-    for (int64_t bin = 0; bin < bins_; ++bin, places += C::kWidth, grads += C::kWidth) {
-      PYDET_UNROLL
-      for (int c = 0; c < C::kWidth; ++c) {
-        const uint64_t pixel = uint32_t(places[c]);
-        if (pixel < pixels) sums[pixel * C::kWidth + c] += grads[c];
-      }
-    }
   }
 
  private:
   template <bool kWithPlaces, class C>
-  void find_maxima(const RoiPlan<Span> plan, const C* slab, C* tile, int32_t* places) const {
+  void find_maxima(const RoiPlan<Span> plan, Pixels<C> pixels, Tile<C> tile, int32_t* places) const {
     using V = typename C::Part;
     using Place = std::conditional_t<std::is_arithmetic_v<V>, IntegerOf<T>, Mask<T>>;
     const int64_t map_width = map_width_;
@@ -53,16 +34,17 @@ class RoiPool {
       for (int64_t bin_x = 0; bin_x < plan.x.bins; ++bin_x, ++bin) {
         const Span rows = plan.y.entries[bin_y], columns = plan.x.entries[bin_x];
         const bool empty = rows.begin >= rows.end || columns.begin >= columns.end;
+        tile.prefetch(bin);
         V best[C::kParts];
         Place place[C::kParts];
         PYDET_UNROLL
         for (int k = 0; k < C::kParts; ++k) best[k] = V(empty ? T(0) : -kInfinity<T>), place[k] = Place(-1);
         for (int64_t y = rows.begin; y < rows.end; ++y) {
-          for (int64_t pixel = y * map_width + columns.begin; pixel < y * map_width + columns.end; ++pixel) {
-            const Place here{IntegerOf<T>(pixel)};
+          for (int64_t x = columns.begin; x < columns.end; ++x) {
+            const Place here{IntegerOf<T>(y * map_width + x)};
             PYDET_UNROLL
             for (int k = 0; k < C::kParts; ++k) {
-              const V value = slab[pixel].parts[k];
+              const V value = pixels.at(y, x).parts[k];
               if constexpr (kWithPlaces) place[k] = select(value > best[k], here, place[k]);
               best[k] = maximum(value, best[k]);
             }
@@ -70,7 +52,7 @@ class RoiPool {
         }
         PYDET_UNROLL
         for (int k = 0; k < C::kParts; ++k) {
-          tile[bin].parts[k] = best[k];
+          tile.bins[bin].parts[k] = best[k];
           if constexpr (kWithPlaces) store(places + bin * C::kWidth + k * kLanes<V>, place[k]);
         }
       }
@@ -78,14 +60,11 @@ class RoiPool {
   }
 
   const View& argmax_;
-  const int64_t map_width_, pixels_, bins_;
+  const int64_t map_width_, bins_;
   Buffer<int32_t> places_;
 };
 
 void run(const RoiPoolForward& problem, const Threads& threads) { pool_rois<RoiPool>(problem, threads); }
-void run(const RoiPoolBackward& problem, const Threads& threads) {
-  spread_gradients<RoiPool>(problem, threads);
-}
 
 }  // namespace
 }  // namespace pydet::cpu

@@ -47,6 +47,32 @@ class ChannelBlocks {
   const int64_t broad_, narrow_, single_;
 };
 
+// A block of channels of one image, in a slab or in the map itself.
+template <class C>
+struct Pixels {
+  typename C::T* data;
+  int64_t row_stride, column_stride;
+
+  PYDET_INLINE C& at(int64_t y, int64_t x) const {
+    return *reinterpret_cast<C*>(data + y * row_stride + x * column_stride);
+  }
+};
+
+// One RoI's bins in a block of channels. Its part of `pooled` is too short and far-flung for the processor
+// to foresee, so the operators ask for a little of the one that is needed next with each bin.
+template <class C>
+struct Tile {
+  C* bins;
+  uintptr_t needed_next, bytes_per_bin;
+
+  PYDET_INLINE void prefetch(int64_t bin) const {
+    PYDET_UNROLL
+    for (size_t line = 0; line < sizeof(C); line += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(needed_next + bin * bytes_per_bin + line), 0, 2);
+    }
+  }
+};
+
 // Pixels or bins by channels, from (y, x) along a row.
 template <class S>
 PYDET_INLINE Matrix<S> row_of(const View& view, int64_t item, int64_t channel, int64_t y = 0, int64_t x = 0) {
@@ -55,9 +81,7 @@ PYDET_INLINE Matrix<S> row_of(const View& view, int64_t item, int64_t channel, i
 
 template <class S, class T>
 void read_tile(const View& pooled, int64_t roi, int64_t channel, int64_t width, T* tile) {
-  const bool flat = pooled.stride[2] == pooled.size[3] * pooled.stride[3];
-  const int64_t rows = flat ? 1 : pooled.size[2],
-                length = flat ? pooled.size[2] * pooled.size[3] : pooled.size[3];
+  const int64_t rows = has_flat_planes(pooled) ? 1 : pooled.size[2], length = plane_size(pooled) / rows;
   for (int64_t y = 0; y < rows; ++y) {
     copy_matrix<T>(row_of<S>(pooled, roi, channel, y), Matrix<T>{tile + y * length * width, width, 1}, length,
                    width);
@@ -68,6 +92,22 @@ template <class S, class T>
 void write_tile(T* tile, int64_t width, const View& pooled, int64_t roi, int64_t channel) {
   copy_matrix<T>(Matrix<T>{tile, width, 1}, row_of<S>(pooled, roi, channel), pooled.size[2] * pooled.size[3],
                  width);
+}
+
+constexpr int64_t kElementsPerTask = 1 << 15;
+
+int64_t backward_grain(const RoiOperands& operands, int64_t tasks) {
+  return kElementsPerTask / ((element_count(operands.pooled) + element_count(operands.map)) / tasks);
+}
+
+// For a result, which is either that or contiguous. A block of its channels is too scattered to clear alone.
+bool is_channels_last(const View& result) { return result.stride[3] != 1; }
+
+template <class S>
+void clear(const View& result, const Threads& threads) {
+  threads.parallel_for(element_count(result), 8 * kElementsPerTask, [&](int64_t begin, int64_t end) {
+    std::fill(result.as<S>() + begin, result.as<S>() + end, S{});
+  });
 }
 
 // What one thread works with.
@@ -85,7 +125,6 @@ class Workbench {
         blocks_(blocks),
         operator_(problem),
         footprint_(map_.size[2], map_.size[3]),
-        slab_(map_.size[2] * map_.size[3] * blocks.widest()),
         tile_(pooled_.size[2] * pooled_.size[3] * blocks.widest()) {}
 
   // Pools one block of channels for RoIs [begin, end) of an image.
@@ -98,12 +137,29 @@ class Workbench {
                        C::kWidth);
       }
       for (int64_t position = begin; position < end; ++position) {
-        const int64_t roi = plans_.row(position);
-        operator_.pool(plans_.plan(position, scratch_), reinterpret_cast<const C*>(slab_.data()),
-                       reinterpret_cast<C*>(tile_.data()), roi, channel);
-        write_tile<S>(tile_.data(), C::kWidth, pooled_, roi, channel);
+        pool(plans_.plan(position, scratch_), slab<C>(), plans_.row(position), channel);
       }
     });
+  }
+
+  // Whether the map is laid out as a slab would be, and needs no copy.
+  static bool is_slab_like(const View& map) {
+    constexpr int64_t kStep = kLanes<Vec<T>>;
+    return std::is_same_v<S, T> && (map.stride[1] == 1 || map.size[1] == 1) &&
+           (map.size[1] < kStep || (reinterpret_cast<uintptr_t>(map.data) % sizeof(Vec<T>) == 0 &&
+                                    (map.stride[0] | map.stride[2] | map.stride[3]) % kStep == 0));
+  }
+
+  // Pools all channels of one RoI straight from such a map.
+  void forward_in_place(int64_t position) {
+    const RoiPlan<typename Operator::Entry> plan = plans_.plan(position, scratch_);
+    T* const image = map_.as<T>() + map_.offset(plans_.image(position));
+    for (int64_t block = 0; block < blocks_.count(); ++block) {
+      blocks_.visit(block, [&](auto channels, int64_t channel) {
+        pool(plan, Pixels<decltype(channels)>{image + channel, map_.stride[2], map_.stride[3]},
+             plans_.row(position), channel);
+      });
+    }
   }
 
   // Writes one block of channels of an image's gradient. RoIs are added in order, so sums repeat exactly.
@@ -118,10 +174,12 @@ class Workbench {
       for (int64_t position = begin; position < end; ++position) {
         const int64_t roi = plans_.row(position);
         read_tile<S>(pooled_, roi, channel, C::kWidth, tile_.data());
-        operator_.spread(plans_.plan(position, scratch_), reinterpret_cast<const C*>(tile_.data()),
-                         reinterpret_cast<C*>(slab_.data()), roi, channel);
+        operator_.spread(plans_.plan(position, scratch_),
+                         tile<C>(plans_.row(minimum(position + 1, end - 1)), channel), slab<C>());
       }
-      if (!footprint_.is_whole()) clear_map(image, channel, C::kWidth);
+      if (!footprint_.is_whole() && !is_channels_last(map_)) {
+        std::fill_n(row_of<S>(map_, image, channel).data, C::kWidth * plane_size(map_), S{});
+      }
       for (const Footprint::Run& run : footprint_.runs()) {
         copy_matrix<T>(slab_at(run, C::kWidth), row_of<S>(map_, image, channel, run.y, run.x), run.length,
                        C::kWidth);
@@ -130,20 +188,32 @@ class Workbench {
   }
 
  private:
+  template <class C>
+  Pixels<C> slab() const {
+    return {slab_.data(), map_.size[3] * C::kWidth, C::kWidth};
+  }
+
+  template <class C>
+  Tile<C> tile(int64_t roi_needed_next, int64_t channel) const {
+    const Matrix<S> next = row_of<S>(pooled_, roi_needed_next, channel);
+    return {reinterpret_cast<C*>(tile_.data()), reinterpret_cast<uintptr_t>(next.data),
+            (next.row_stride == 1 ? C::kWidth : next.row_stride) * sizeof(S)};
+  }
+
+  template <class C>
+  void pool(const RoiPlan<typename Operator::Entry>& plan, Pixels<C> pixels, int64_t roi, int64_t channel) {
+    operator_.pool(plan, pixels, tile<C>(roi, channel), roi, channel);
+    write_tile<S>(tile_.data(), C::kWidth, pooled_, roi, channel);
+  }
+
   void cover(int64_t begin, int64_t end) {
+    slab_.reserve(map_.size[2] * map_.size[3] * blocks_.widest());
     if (covered_ != std::pair(begin, end)) footprint_.cover(plans_, begin, end, scratch_);
     covered_ = {begin, end};
   }
 
   Matrix<T> slab_at(const Footprint::Run& run, int64_t width) const {
     return {slab_.data() + (run.y * map_.size[3] + run.x) * width, width, 1};
-  }
-
-  void clear_map(int64_t image, int64_t channel, int64_t width) const {
-    const int64_t pixels = map_.size[2] * map_.size[3];
-    const Matrix<S> block = row_of<S>(map_, image, channel);
-    if (block.row_stride == 1) return void(std::fill_n(block.data, width * pixels, S{}));
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) std::fill_n(block.at(pixel, 0), width, S{});
   }
 
   const View &map_, &pooled_;
@@ -156,12 +226,6 @@ class Workbench {
   Buffer<typename Operator::Entry> scratch_;
 };
 
-PYDET_INLINE int64_t element_count(const View& view) {
-  return view.size[0] * view.size[1] * view.size[2] * view.size[3];
-}
-
-constexpr int64_t kElementsPerTask = 1 << 15;
-
 template <template <class> class Operator, class Problem>
 void pool_rois(const Problem& problem, const Threads& threads) {
   if (element_count(problem.pooled) == 0) return;
@@ -170,6 +234,13 @@ void pool_rois(const Problem& problem, const Threads& threads) {
     using Bench = Workbench<S, Operator<Wide<S>>>;
     const typename Bench::Plans plans(problem, threads);
     const ChannelBlocks<Wide<S>> blocks(problem.map.size[1]);
+    if (Bench::is_slab_like(problem.map)) {
+      const int64_t grain = kElementsPerTask / (element_count(problem.pooled) / problem.pooled.size[0]);
+      return threads.parallel_for(plans.size(), grain, [&](int64_t begin, int64_t end) {
+        Bench bench(problem, plans, blocks);
+        for (int64_t position = begin; position < end; ++position) bench.forward_in_place(position);
+      });
+    }
     // Tasks are numbered by image, then block, then RoI, so that a thread seldom shares a slab's worth.
     const int64_t tasks = plans.size() * blocks.count();
     const int64_t grain =
@@ -197,9 +268,8 @@ void spread_gradients(const Problem& problem, const Threads& threads) {
     const typename Bench::Plans plans(problem, threads);
     const ChannelBlocks<Wide<S>> blocks(problem.map.size[1]);
     const int64_t tasks = problem.map.size[0] * blocks.count();
-    const int64_t grain =
-        kElementsPerTask / ((element_count(problem.pooled) + element_count(problem.map)) / tasks);
-    threads.parallel_for(tasks, grain, [&](int64_t begin, int64_t end) {
+    if (is_channels_last(problem.map)) clear<S>(problem.map, threads);
+    threads.parallel_for(tasks, backward_grain(problem, tasks), [&](int64_t begin, int64_t end) {
       Bench bench(problem, plans, blocks);
       for (int64_t task = begin; task < end; ++task)
         bench.backward(task / blocks.count(), task % blocks.count());

@@ -1,4 +1,4 @@
-// Filters an image's NMS candidates by score and puts them in rank order.
+// Picks the candidates of an image that NMS needs to look at.
 #pragma once
 
 #include "cpu/simd/transfer.h"
@@ -7,28 +7,25 @@ namespace pydet::cpu {
 namespace {
 
 template <class Score>
-class Ranking {
+class Candidates {
   using Item = Ranked<BitsOf<Score>>;
 
  public:
-  Ranking(const Nms& problem, int64_t image)
+  Candidates(const Nms& problem, int64_t image)
       : problem_(problem), image_(image), total_(problem.candidates()), items_(total_) {}
 
-  // Ranks about the `wanted` best candidates, and says whether no others take part.
-  bool rank_best(int64_t wanted) {
+  // Takes about the `wanted` best, in index order, and says whether no others take part.
+  bool take_best(int64_t wanted) {
     std::optional<Score> floor;
     if (problem_.has_score_threshold) floor = Score(problem_.score_threshold);
     const Score cutoff = 2 * wanted < total_ ? estimate_cutoff(wanted) : -kInfinity<Score>;
     const bool complete = cutoff <= floor.value_or(-kInfinity<Score>);
     collect(complete ? floor : cutoff);
-    const Item* const sorted = radix_sort(items_.data(), spare_.reserve(size_), size_);
-    std::transform(sorted, sorted + size_, order_.reserve(size_),
-                   [](const Item& item) { return item.index; });
     return complete;
   }
 
   int64_t size() const { return size_; }
-  const uint32_t* order() const { return order_.data(); }
+  Item* data() const { return items_.data(); }
 
  private:
   // A score that about `wanted` candidates exceed. A poor guess costs time but changes no result.
@@ -83,8 +80,7 @@ class Ranking {
 
   const Nms& problem_;
   const int64_t image_, total_;
-  Buffer<Item> items_, spare_;
-  Buffer<uint32_t> order_;
+  Buffer<Item> items_;
   int64_t size_ = 0;
 };
 
