@@ -32,11 +32,14 @@ class Candidates {
   Score estimate_cutoff(int64_t wanted) const {
     constexpr int64_t kSamplesAbove = 16;
     std::vector<Score> samples(kSamplesAbove * total_ / wanted);
+    // Where there are many, a cache line's worth is read at each place.
+    const int run_bits = samples.size() > 1024 ? 4 : 0;
     for (size_t i = 0; i < samples.size(); ++i) {
-      const uint32_t scattered = uint64_t(uint32_t(i * 0x9e3779b9)) * total_ >> 32;
-      samples[i] = maximum(problem_.score_of<Score>(image_, scattered), -kInfinity<Score>);
+      const int64_t place = uint64_t(uint32_t((i >> run_bits) * 0x9e3779b9)) * total_ >> 32;
+      const int64_t candidate = minimum<int64_t>(place + (i & ((1 << run_bits) - 1)), total_ - 1);
+      samples[i] = maximum(problem_.score_of<Score>(image_, uint32_t(candidate)), -kInfinity<Score>);
     }
-    std::nth_element(samples.begin(), samples.begin() + kSamplesAbove, samples.end(), std::greater<>());
+    std::partial_sort(samples.begin(), samples.begin() + kSamplesAbove + 1, samples.end(), std::greater<>());
     return samples[kSamplesAbove];
   }
 
@@ -70,7 +73,9 @@ class Candidates {
     int64_t i = 0;
     for (; !floor && i < length; ++i) add(i);
     for (; stride == 1 && i + kLanes<V> <= length; i += kLanes<V>) {
-      for (unsigned above = bits(load<V>(scores + i) > V(*floor)); above;) add(i + pop_lane(above));
+      for (unsigned above = bits(load<V>(scores + i) > V(*floor)); above;) {
+        add(i + pop_lane(above));
+      }
     }
     for (; i < length; ++i) {
       if (Score(scores[i * stride]) > *floor) add(i);

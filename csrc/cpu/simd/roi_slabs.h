@@ -1,4 +1,4 @@
-// The loops that RoIAlign and RoIPool share. A block of channels of one image is copied into a slab in which
+// The loops around the RoI operators. A block of channels of one image is copied into a slab in which
 // each pixel's channels are adjacent, so the operators see one layout and one type, with channels in the
 // vector lanes. Likewise a RoI's bins pass through a tile.
 #pragma once
@@ -142,22 +142,24 @@ class Workbench {
     });
   }
 
-  // Whether the map is laid out as a slab would be, and needs no copy.
-  static bool is_slab_like(const View& map) {
+  // Whether the map needs no copy: its channels are in aligned vectors already, or too few to fill one.
+  static bool is_readable_in_place(const View& map) {
     constexpr int64_t kStep = kLanes<Vec<T>>;
-    return std::is_same_v<S, T> && (map.stride[1] == 1 || map.size[1] == 1) &&
-           (map.size[1] < kStep || (reinterpret_cast<uintptr_t>(map.data) % sizeof(Vec<T>) == 0 &&
-                                    (map.stride[0] | map.stride[2] | map.stride[3]) % kStep == 0));
+    const bool in_vectors = map.stride[1] == 1 &&
+                            reinterpret_cast<uintptr_t>(map.data) % sizeof(Vec<T>) == 0 &&
+                            (map.stride[0] | map.stride[2] | map.stride[3]) % kStep == 0;
+    return std::is_same_v<S, T> && (in_vectors || map.size[1] < kStep);
   }
 
   // Pools all channels of one RoI straight from such a map.
   void forward_in_place(int64_t position) {
     const RoiPlan<typename Operator::Entry> plan = plans_.plan(position, scratch_);
-    T* const image = map_.as<T>() + map_.offset(plans_.image(position));
+
     for (int64_t block = 0; block < blocks_.count(); ++block) {
       blocks_.visit(block, [&](auto channels, int64_t channel) {
-        pool(plan, Pixels<decltype(channels)>{image + channel, map_.stride[2], map_.stride[3]},
-             plans_.row(position), channel);
+        T* const first = map_.as<T>() + map_.offset(plans_.image(position), channel);
+        pool(plan, Pixels<decltype(channels)>{first, map_.stride[2], map_.stride[3]}, plans_.row(position),
+             channel);
       });
     }
   }
@@ -234,14 +236,14 @@ void pool_rois(const Problem& problem, const Threads& threads) {
     using Bench = Workbench<S, Operator<Wide<S>>>;
     const typename Bench::Plans plans(problem, threads);
     const ChannelBlocks<Wide<S>> blocks(problem.map.size[1]);
-    if (Bench::is_slab_like(problem.map)) {
+    if (Bench::is_readable_in_place(problem.map)) {
       const int64_t grain = kElementsPerTask / (element_count(problem.pooled) / problem.pooled.size[0]);
       return threads.parallel_for(plans.size(), grain, [&](int64_t begin, int64_t end) {
         Bench bench(problem, plans, blocks);
         for (int64_t position = begin; position < end; ++position) bench.forward_in_place(position);
       });
     }
-    // Tasks are numbered by image, then block, then RoI, so that a thread seldom shares a slab's worth.
+    // Tasks are numbered by image, then block, then RoI, so that two threads seldom fill the same slab.
     const int64_t tasks = plans.size() * blocks.count();
     const int64_t grain =
         kElementsPerTask / (problem.pooled.size[2] * problem.pooled.size[3] * blocks.widest());
