@@ -14,7 +14,9 @@
 #define PYDET_INLINE inline __attribute__((always_inline))
 #endif
 
-#if defined(__CUDACC__) || defined(__clang__)
+#if defined(__CUDACC__) && !defined(__CUDA_ARCH__)
+#define PYDET_UNROLL  // nvcc and its host compiler have no spelling in common
+#elif defined(__CUDACC__) || defined(__clang__)
 #define PYDET_UNROLL _Pragma("unroll")
 #else
 #define PYDET_UNROLL _Pragma("GCC unroll 16")

@@ -85,7 +85,7 @@ struct State {
 
 // A block takes 256 candidates of the round, and either one word of the round or a slice of the kept boxes.
 template <class Shape>
-__global__ void __launch_bounds__(kCompareThreads)
+__global__ void __launch_bounds__(kCompareThreads, 4)
     compare_kernel(State<Shape> state, uint32_t start, unsigned kept_slices) {
   __shared__ Candidate<Shape> tile[kKeptTile];
   unsigned image = blockIdx.x;
