@@ -73,7 +73,7 @@ struct State {
   // A bit for each of 32 others. Touching is rare, so finding it first keeps a warp's lanes together.
   PYDET_DEVICE unsigned suppressors(const Candidate<Shape>* others, const Candidate<Shape>& mine) const {
     unsigned touching = 0, found = 0;
-    PYDET_UNROLL
+#pragma unroll 8  // any more, and the loads in flight spill registers
     for (int j = 0; j < kWarp; ++j) touching |= unsigned(may_overlap(others[j].box, mine.box)) << j;
     while (touching) {
       const int j = pop_lane(touching);
