@@ -6,31 +6,82 @@ Names load on first use, so `import pydet` is instant and `pydet.ops` needs only
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from pydet.errors import detectors_extra
+
 if TYPE_CHECKING:
     from pydet import ops
-    from pydet.checkpoints import load
+    from pydet.checkpoints import load, save
+    from pydet.data.reading import read_dataset
+    from pydet.detectors.landmarks.model import Landmarks
+    from pydet.detectors.localizer import Localizer
+    from pydet.detectors.rcnn.fast import FastRCNN
+    from pydet.detectors.rcnn.faster import FasterRCNN
+    from pydet.detectors.rcnn.rcnn import RCNN
+    from pydet.detectors.sliding_window.model import SlidingWindow
+    from pydet.detectors.yolo.model import YOLO
     from pydet.drawing import draw
+    from pydet.engine.evaluation import evaluate
+    from pydet.engine.training import train
     from pydet.errors import InputError
+    from pydet.nn.convolutionalize import convolutionalize
     from pydet.patch import patch_torchvision
-    from pydet.structures import Detections
+    from pydet.proposals.selective_search import selective_search
+    from pydet.structures import Detections, Sample
 
 __version__ = "0.1.0"
-__all__ = ["Detections", "InputError", "draw", "load", "ops", "patch_torchvision"]
+__all__ = [
+    "RCNN",
+    "YOLO",
+    "Detections",
+    "FastRCNN",
+    "FasterRCNN",
+    "InputError",
+    "Landmarks",
+    "Localizer",
+    "Sample",
+    "SlidingWindow",
+    "convolutionalize",
+    "draw",
+    "evaluate",
+    "load",
+    "ops",
+    "patch_torchvision",
+    "read_dataset",
+    "save",
+    "selective_search",
+    "train",
+]
 
 _HOMES = {
     "Detections": "pydet.structures",
+    "FastRCNN": "pydet.detectors.rcnn.fast",
+    "FasterRCNN": "pydet.detectors.rcnn.faster",
     "InputError": "pydet.errors",
+    "Landmarks": "pydet.detectors.landmarks.model",
+    "Localizer": "pydet.detectors.localizer",
+    "RCNN": "pydet.detectors.rcnn.rcnn",
+    "Sample": "pydet.structures",
+    "SlidingWindow": "pydet.detectors.sliding_window.model",
+    "YOLO": "pydet.detectors.yolo.model",
+    "convolutionalize": "pydet.nn.convolutionalize",
     "draw": "pydet.drawing",
+    "evaluate": "pydet.engine.evaluation",
     "load": "pydet.checkpoints",
-    "patch_torchvision": "pydet.patch",
+    "read_dataset": "pydet.data.reading",
+    "save": "pydet.checkpoints",
+    "selective_search": "pydet.proposals.selective_search",
+    "train": "pydet.engine.training",
 }
 
 
 def __getattr__(name: str) -> object:
     if name == "ops":
         return import_module("pydet.ops")
+    if name == "patch_torchvision":
+        return import_module("pydet.patch").patch_torchvision
     if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+        with detectors_extra():
+            return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'pydet' has no attribute {name!r}")
 
 

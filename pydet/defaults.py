@@ -3,3 +3,7 @@
 CONF = 0.25
 IOU = 0.45
 MAX_DET = 300
+
+VAL_CONF = 0.001
+
+DETECTORS = ("yolo", "faster-rcnn", "fast-rcnn", "rcnn", "sliding-window", "localizer", "landmarks")

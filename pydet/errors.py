@@ -18,6 +18,8 @@ def detectors_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        if isinstance(error, MissingExtraError) or (error.name or "").startswith("pydet"):
+            raise
         raise MissingExtraError(
             f"this part of pydet needs {error.name}, which comes with the `detectors` extra: "
             'run pip install ".[detectors]" in pydet\'s source folder',

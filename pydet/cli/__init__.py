@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from pydet.cli.messages import USER_ERROR, complain, show_warning
-from pydet.errors import InputError, MissingExtraError
+from pydet.errors import InputError, MissingExtraError, detectors_extra
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show every name.
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), detectors_extra():
             warnings.showwarning = show_warning
             return _dispatch(arguments)
     except (InputError, MissingExtraError, OSError) as error:

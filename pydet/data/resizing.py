@@ -25,6 +25,11 @@ class Placement:
     size: tuple[int, int]
     corner: tuple[int, int]
 
+    def points_in_input(self, points: Tensor) -> Tensor:
+        """Maps points [...,2] of the picture to the network's input."""
+        original_size, size, corner = points.new_tensor([self.original_size, self.size, self.corner])
+        return points * (size / original_size) + corner
+
     def points_in_original(self, points: Tensor) -> Tensor:
         """Maps points [...,2] of the network's input to the picture."""
         original_size, size, corner = points.new_tensor([self.original_size, self.size, self.corner])
@@ -45,12 +50,14 @@ class InputFormat:
         channels: 3 for RGB or 1 for grey.
         stride: Any other size must be a multiple of this.
         letterbox: Keep the picture's proportions and pad with grey, instead of stretching it.
+        antialias: Average the pixels that shrinking would skip. Darknet's models were trained without.
     """
 
     size: tuple[int, int]
     channels: int = 3
     stride: int = 1
     letterbox: bool = False
+    antialias: bool = False
 
     def resized(self, size: int | tuple[int, int]) -> "InputFormat":
         height, width = size if isinstance(size, tuple | list) else (size, size)
@@ -68,8 +75,7 @@ class InputFormat:
         (width, height), (left, top) = placement.size, placement.corner
         array = np.atleast_3d(np.array(image.convert("L") if self.channels == 1 else image))
         pixels = torch.from_numpy(array).unsqueeze(0).permute(0, 3, 1, 2)
-        # No antialiasing: darknet's models were trained without it.
-        pixels = F.interpolate(pixels, (height, width), mode="bilinear")[0] / 255
+        pixels = F.interpolate(pixels, (height, width), mode="bilinear", antialias=self.antialias)[0] / 255
         margins = (left, self.size[1] - width - left, top, self.size[0] - height - top)
         return F.pad(pixels, margins, value=_LETTERBOX_GREY) if any(margins) else pixels, placement
 

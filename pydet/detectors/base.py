@@ -1,10 +1,12 @@
-"""What all detectors share: the way from a user's pictures to detections in those pictures' pixels."""
+"""What all detectors share: the way from pictures to detections, and what the engine asks of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from itertools import islice
+from copy import deepcopy
+from dataclasses import asdict, replace
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,15 +14,30 @@ from torch import Tensor, nn
 from pydet import defaults
 from pydet.data.images import ImageSource, each_source, read_image
 from pydet.data.resizing import InputFormat, Placement
+from pydet.detectors.stages import Stage
 from pydet.errors import InputError
-from pydet.structures import Detections
+from pydet.nn.losses import Mean
+from pydet.structures import Detections, Sample, Targets
+
+if TYPE_CHECKING:
+    from pydet.data.dataset import Dataset
 
 
 class Detector(nn.Module, ABC):
-    """A subclass states its classes and its input format, and implements `detect`."""
+    """A subclass implements `detect`, and to be trained, `loss_terms` and `stages`.
+
+    It is built as `Subclass(classes, preset="default", *, pretrained=True, **changes)`, and keeps the
+    preset with the changes as `settings`, a frozen dataclass of values that JSON can hold.
+    """
+
+    kind: ClassVar[str]
+    """Its name in commands and checkpoints."""
+    settings: Any
 
     def __init__(self, classes: Sequence[str], input_format: InputFormat) -> None:
         super().__init__()
+        if isinstance(classes, str) or not classes or not all(isinstance(name, str) for name in classes):
+            raise InputError(f"classes must be a list of one or more names, got {classes!r}")
         self.classes = tuple(classes)
         self.input_format = input_format
 
@@ -50,23 +67,97 @@ class Detector(nn.Module, ABC):
             size: The network's input, as a side or (height, width), in place of the model's own.
             batch: How many images go through the network at once.
         """
-        _check_settings(conf, iou, max_det, batch)
+        check_limits(conf, iou, max_det, batch)
         input_format = self.input_format if size is None else self.input_format.resized(size)
-        parameter = next(self.parameters(), torch.empty(0))
         fitted = (input_format.fit(read_image(source)) for source in each_source(images))
 
         found: list[Detections] = []
-        with _evaluating(self):
-            while chunk := list(islice(fitted, batch)):
-                inputs, placements = zip(*chunk, strict=True)
-                with torch.inference_mode():
-                    pixels = torch.stack(inputs).to(parameter)
-                    detected = self.detect(pixels, conf=conf, iou=iou, max_det=max_det)
-                found += map(_in_original, detected, placements)
+        with evaluating(self):
+            for _, alike in groupby(fitted, key=lambda fit: fit[0].shape):
+                while chunk := list(islice(alike, batch)):
+                    inputs, placements = zip(*chunk, strict=True)
+                    with torch.inference_mode():
+                        pixels = self.as_input(torch.stack(inputs))
+                        detected = self.detect(pixels, conf=conf, iou=iou, max_det=max_det)
+                    found += map(in_original, detected, placements)
         return found
 
+    def as_input(self, pixels: Tensor) -> Tensor:
+        """The pixels on the model's device and in its dtype."""
+        return pixels.to(next(self.parameters(), torch.empty(0)))
 
-def _check_settings(conf: float, iou: float, max_det: int, batch: int) -> None:
+    # Training
+
+    def loss(
+        self, images: Tensor, targets: Targets | Sequence[Sample | Mapping[str, Any]]
+    ) -> dict[str, Tensor]:
+        """The named terms of the loss, whose sum is to be minimised.
+
+        Args:
+            images: [B,C,H,W] in 0 to 1.
+            targets: For each image a Sample, or a dict with "boxes" and "labels", in pixels of `images`.
+        """
+        if len(targets) != len(images):
+            raise InputError(f"there are {len(images)} images, but targets for {len(targets)}")
+        if not isinstance(targets, Targets):
+            targets = Targets.of(targets)
+            if (highest := int(targets.labels.max())) >= len(self.classes):
+                raise InputError(f"labels count from 0 to {len(self.classes) - 1}, got {highest}")
+        terms = self.loss_terms(images, targets.to(images.device))
+        return {name: term.value() for name, term in terms.items()}
+
+    def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
+        raise NotImplementedError(f"{type(self).__name__} has no loss")
+
+    def stages(self) -> list[Stage]:
+        raise NotImplementedError(f"{type(self).__name__} does not say how it is trained")
+
+    # Evaluation
+
+    def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
+        """`predict` for scoring. A detector that is given regions takes them from the samples."""
+        return self.predict([sample.image for sample in samples], **limits)
+
+    def measure(self, sample: Sample, found: Detections) -> dict[str, list[float]]:
+        """Figures of the detector's own for one picture. Each name is averaged over the whole dataset."""
+        return {}
+
+    def merit(self, figures: Mapping[str, float]) -> float:
+        """What training maximises when it picks the best weights."""
+        return figures["ap"]
+
+    # Building
+
+    @classmethod
+    def for_dataset(cls, data: "Dataset", **arguments: Any) -> "Detector":
+        """A new model for the dataset's classes. `arguments` are the constructor's."""
+        return cls(data.classes, **arguments)
+
+    def config(self) -> dict[str, Any]:
+        """All that `from_config` needs, as values that JSON can hold."""
+        return asdict(self.settings)
+
+    @classmethod
+    def from_config(cls, classes: Sequence[str], config: Mapping[str, Any]) -> "Detector":
+        """The same network with untrained weights. Nothing is downloaded."""
+        arguments = {**config, "pretrained": False}
+        return cls(classes, **arguments)
+
+    def with_classes(self, classes: Sequence[str]) -> "Detector":
+        """A copy to fine-tune on other classes, with every weight that does not depend on the classes."""
+        if tuple(classes) == self.classes:
+            return deepcopy(self)
+        model = self.from_config(classes, self.config())
+        # The tensors that depend on the classes are those whose shapes follow their number.
+        resized = self.from_config([*self.classes, "one more"], self.config()).state_dict()
+        kept = {
+            name: value for name, value in self.state_dict().items() if value.shape == resized[name].shape
+        }
+        model.load_state_dict(kept, strict=False)
+        return model.train(self.training)
+
+
+def check_limits(conf: float, iou: float, max_det: int, batch: int) -> None:
     for name, fraction in ("conf", conf), ("iou", iou):
         if not 0 <= fraction <= 1:
             raise InputError(f"{name} must be from 0 to 1, got {fraction}")
@@ -76,7 +167,8 @@ def _check_settings(conf: float, iou: float, max_det: int, batch: int) -> None:
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode for a while."""
     # Module by module, because model.train() would also wake a batch norm that the user has frozen.
     training = [module for module in model.modules() if module.training]
     for module in training:
@@ -88,7 +180,7 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def _in_original(found: Detections, placement: Placement) -> Detections:
+def in_original(found: Detections, placement: Placement) -> Detections:
     """Moves detections to the original image, and drops those that lie wholly outside it."""
     boxes = placement.boxes_in_original(found.boxes)
     keypoints = None if found.keypoints is None else placement.points_in_original(found.keypoints)

@@ -1,0 +1,38 @@
+"""`pydet predict`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pydet import defaults
+from pydet.cli import options
+
+
+def predict(
+    model: options.Model,
+    sources: Annotated[list[Path], Argument(metavar="SOURCE", help="Pictures, or folders of them.")],
+    conf: options.Conf = defaults.CONF,
+    iou: options.Iou = defaults.IOU,
+    max_det: options.MaxDet = defaults.MAX_DET,
+    size: options.Size = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw the detections into this folder. Replaces no file.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print only JSON, a line for each picture.")] = False,
+    weights: options.Weights = None,
+    names: options.Names = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
+) -> int:
+    """Find the objects in pictures."""
+    from pydet.checkpoints import load
+    from pydet.cli.hardware import choose_hardware
+    from pydet.cli.predict import gather_images, predict_each
+
+    images = gather_images(sources)
+    hardware = choose_hardware(device, threads)
+    detector = load(model, weights=weights, names=names).to(hardware)
+    find = partial(detector.predict, conf=conf, iou=iou, max_det=max_det, size=size)
+    return predict_each(find, images, out, as_json)

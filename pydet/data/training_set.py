@@ -1,0 +1,57 @@
+"""The training data, as a detector's stages see it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from pydet.data.images import read_image
+from pydet.structures import Sample
+
+_CACHED_PIXELS = 250_000_000  # Pillow keeps four bytes a pixel.
+
+
+class Draw(NamedTuple):
+    """One turn of one picture in training. All that is random in an example must come from `rng`."""
+
+    picture: int
+    rng: np.random.Generator
+    progress: float
+    """How much of the stage is done, from 0 to 1."""
+
+
+class TrainingSet:
+    """Checked samples whose labels index the model's classes.
+
+    Attributes:
+        notes: What one stage leaves for later ones, such as hard negatives. It is saved for resuming.
+    """
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.samples = samples
+        self.notes: dict[str, Tensor] = {}
+        self._cache: dict[tuple[int, int], Sample] = {}
+        self._cached_pixels = 0
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def decoded(self, index: int, max_side: int) -> Sample:
+        """The sample with a PIL image, shrunk with its labels to `max_side`. Do not change it: it is cached."""
+        if (index, max_side) in self._cache:
+            return self._cache[index, max_side]
+        sample = shrink(self.samples[index], max_side)
+        if self._cached_pixels < _CACHED_PIXELS:
+            self._cached_pixels += sample.image.width * sample.image.height
+            self._cache[index, max_side] = sample
+        return sample
+
+
+def shrink(sample: Sample, max_side: int) -> Sample:
+    """Reads the picture, and shrinks it with its labels until neither side is over `max_side`."""
+    image = read_image(sample.image)
+    width, height = image.size
+    image.thumbnail((max_side, max_side))
+    scale = sample.boxes.new_tensor([image.width / width, image.height / height])
+    return sample.moved(image, lambda points: points * scale)

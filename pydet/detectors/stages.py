@@ -1,0 +1,69 @@
+"""How a detector declares its training. The engine runs, saves and resumes the stages in turn."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from pydet.data.training_set import Draw, TrainingSet
+from pydet.nn.losses import Mean
+from pydet.structures import Sample, Targets
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Gradient steps with AdamW, a warm-up and a decay, and a running average of the weights.
+
+    Attributes:
+        examples: Makes the network's inputs from one picture: Samples whose images are float [C,H,W], all of
+            one size. It may run in another process, so it must be picklable and must not hold the model.
+        loss: The named terms of the loss for a batch of examples.
+        batch: Pictures in a step, over all processes, unless the user says otherwise.
+        lr: The peak learning rate, unless the user says otherwise.
+        epochs: The stage's length when the user gives no budget.
+        share: Its part of a budget, relative to the other stages' shares.
+        lr_factors: Scales the rate of the parameters whose names start with a key.
+        validated: Whether the model detects during and after this stage, so that scoring it makes sense.
+    """
+
+    name: str
+    examples: Callable[[TrainingSet, Draw], list[Sample]]
+    loss: Callable[[Tensor, Targets], dict[str, Mean]]
+    batch: int
+    lr: float
+    epochs: int
+    share: float = 1.0
+    weight_decay: float = 0.05
+    lr_factors: Mapping[str, float] = field(default_factory=dict)
+    validated: bool = True
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a `Fit` may spend, and how it tells of its progress.
+
+    Attributes:
+        seconds: Its part of a budget in minutes, or infinity.
+        report: Takes the fraction that is done.
+    """
+
+    seconds: float
+    seed: int
+    report: Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One computation over the data, without gradients and in evaluation mode.
+
+    `run` leaves its results in the model's parameters and buffers, whose shapes must stay, or in the data's
+    `notes`. One process runs it, and the others receive both. If it is interrupted, it starts again.
+    """
+
+    name: str
+    run: Callable[[TrainingSet, Allowance], None]
+    share: float = 0.0
+    validated: bool = False
+
+
+Stage = Descent | Fit

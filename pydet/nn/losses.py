@@ -1,0 +1,22 @@
+"""The form in which detectors state their losses."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Mean(NamedTuple):
+    """A term of a loss, before its division.
+
+    The two stay apart so that processes which share a batch can add up their counts first. They then take
+    the step of the joint batch, however unevenly the objects fell.
+    """
+
+    total: Tensor
+    count: Tensor | float
+    """What `total` is averaged over, such as objects or images. It carries no gradient."""
+
+    def value(self) -> Tensor:
+        return self.total / (
+            self.count.clamp(min=1) if isinstance(self.count, Tensor) else max(self.count, 1)
+        )

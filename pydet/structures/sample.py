@@ -1,0 +1,97 @@
+"""One labelled picture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pydet.errors import InputError
+
+_PER_OBJECT = ("boxes", "labels", "keypoints", "difficult", "crowd", "areas")
+
+
+def _none_yet() -> Tensor:
+    return torch.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A picture and its objects. Lists and arrays are turned into tensors.
+
+    Attributes:
+        image: A path, a PIL image, an array [H,W,C] or a tensor [C,H,W].
+        boxes: [N,4] as x1, y1, x2, y2 in pixels of the upright picture.
+        labels: [N] integers that index the dataset's classes.
+        keypoints: [N,K,2] as x, y in pixels, and NaN where a point has no label.
+        difficult: [N], true for an object that a detector may find or miss freely, as in Pascal VOC.
+        crowd: [N], true for a box around many objects, as in COCO.
+        areas: [N] in square pixels, where they are known better than from the boxes.
+        proposals: [P,4], regions for the detectors that take them.
+        size: (width, height) of the upright picture, where it is known without opening it.
+    """
+
+    image: Any
+    boxes: Tensor = field(default_factory=_none_yet)
+    labels: Tensor = field(default_factory=_none_yet)
+    keypoints: Tensor | None = None
+    difficult: Tensor = field(default_factory=_none_yet)
+    crowd: Tensor = field(default_factory=_none_yet)
+    areas: Tensor | None = None
+    proposals: Tensor | None = None
+    size: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        self._convert("boxes", torch.float32, (None, 4))
+        count = len(self.boxes)
+        labels = torch.as_tensor(self.labels)
+        if labels.is_floating_point() and (labels != labels.round()).any():
+            raise InputError(f"labels must be whole numbers, got {labels.tolist()}")
+        self._convert("labels", torch.int64, (count,))
+        self._convert("keypoints", torch.float32, (count, None, 2))
+        self._convert("areas", torch.float32, (count,))
+        self._convert("proposals", torch.float32, (None, 4))
+        for flag in "difficult", "crowd":
+            if len(getattr(self, flag)) == 0:
+                object.__setattr__(self, flag, self.boxes.new_zeros(count))
+            self._convert(flag, torch.bool, (count,))
+
+    def _convert(self, name: str, dtype: torch.dtype, shape: tuple[int | None, ...]) -> None:
+        if getattr(self, name) is None:
+            return
+        values = torch.as_tensor(getattr(self, name), dtype=dtype)
+        if values.shape == (0,) and not shape[0]:
+            values = values.reshape([side or 0 for side in shape])
+        sides = zip(shape, values.shape, strict=False)
+        if values.ndim != len(shape) or any(wanted not in (None, side) for wanted, side in sides):
+            wanted = ", ".join("any" if side is None else str(side) for side in shape)
+            raise InputError(f"{name} must have shape [{wanted}], got {list(values.shape)}")
+        object.__setattr__(self, name, values)
+
+    @property
+    def ignored(self) -> Tensor:
+        """[N], true for the boxes that are neither objects to learn nor background."""
+        return self.difficult | self.crowd
+
+    def select(self, objects: Tensor) -> "Sample":
+        """The same picture with only the objects that a mask or a tensor of indices names."""
+        present = {name: values for name in _PER_OBJECT if (values := getattr(self, name)) is not None}
+        return replace(self, **{name: values[objects] for name, values in present.items()})
+
+    def moved(self, image: Any, move: Callable[[Tensor], Tensor]) -> "Sample":
+        """The labels on another `image`, to which `move` takes points [...,2]. It may mirror, but not turn."""
+
+        def move_boxes(boxes: Tensor) -> Tensor:
+            first, second = move(boxes[:, :2]), move(boxes[:, 2:])
+            return torch.cat([first.minimum(second), first.maximum(second)], dim=1)
+
+        return replace(
+            self,
+            image=image,
+            boxes=move_boxes(self.boxes),
+            keypoints=None if self.keypoints is None else move(self.keypoints),
+            proposals=None if self.proposals is None else move_boxes(self.proposals),
+            areas=None,
+            size=None,
+        )
