@@ -71,7 +71,7 @@ class InputFormat:
 
     def fit(self, image: "Image") -> tuple[Tensor, Placement]:
         """Turns an RGB picture into float32 [C,H,W] in 0 to 1."""
-        placement = self._place(image.size)
+        placement = self.place(image.size)
         (width, height), (left, top) = placement.size, placement.corner
         array = np.atleast_3d(np.array(image.convert("L") if self.channels == 1 else image))
         pixels = torch.from_numpy(array).unsqueeze(0).permute(0, 3, 1, 2)
@@ -79,7 +79,8 @@ class InputFormat:
         margins = (left, self.size[1] - width - left, top, self.size[0] - height - top)
         return F.pad(pixels, margins, value=_LETTERBOX_GREY) if any(margins) else pixels, placement
 
-    def _place(self, original_size: tuple[int, int]) -> Placement:
+    def place(self, original_size: tuple[int, int]) -> Placement:
+        """Where `fit` puts a picture of this (width, height)."""
         height, width = self.size
         if self.letterbox:
             scale = min(width / original_size[0], height / original_size[1])

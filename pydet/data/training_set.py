@@ -38,7 +38,7 @@ class TrainingSet:
         return len(self.samples)
 
     def decoded(self, index: int, max_side: int) -> Sample:
-        """The sample with a PIL image, shrunk with its labels to `max_side`. Do not change it: it is cached."""
+        """What `shrink` gives for a sample. It is cached, so its image must not be changed."""
         if (index, max_side) in self._cache:
             return self._cache[index, max_side]
         sample = shrink(self.samples[index], max_side)

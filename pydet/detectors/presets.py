@@ -11,16 +11,22 @@ if TYPE_CHECKING:
 
 Settings = TypeVar("Settings", bound="DataclassInstance")
 
+_NOTHING_FROZEN = {"frozen_stride": 0, "frozen_norm": False}
 
-def choose_settings(presets: Mapping[str, Settings], preset: str, changes: Mapping[str, Any]) -> Settings:
-    """Lists become tuples, so that settings are the same after their way through JSON."""
+
+def choose_settings(
+    presets: Mapping[str, Settings], preset: str, pretrained: object, changes: Mapping[str, Any]
+) -> Settings:
+    """A preset freezes layers only where they are pretrained. Lists, as from JSON, become tuples."""
     if preset not in presets:
         raise InputError(f"preset must be one of {', '.join(presets)}, got {preset!r}")
     known = [field.name for field in fields(presets[preset])]
     if unknown := [name for name in changes if name not in known]:
         raise InputError(f"this detector has no setting {unknown[0]!r}; it has {', '.join(known)}")
-    return replace(presets[preset], **{name: _frozen(value) for name, value in changes.items()})
+    if pretrained is False:
+        changes = {**{name: value for name, value in _NOTHING_FROZEN.items() if name in known}, **changes}
+    return replace(presets[preset], **{name: _as_tuples(value) for name, value in changes.items()})
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value

@@ -54,12 +54,14 @@ def _is_ordinary(block: ConvBlock) -> bool:
 
 
 def _fold_block(block: ConvBlock) -> Step:
-    convolve = _convolution(block.conv, *_kernel_and_bias(block.conv, block.norm))
+    convolve = fold_convolution(block.conv, block.norm)
     activation = block.activation
     return convolve if activation is identity else lambda features: activation(convolve(features))
 
 
-def _convolution(conv: nn.Conv2d, kernel: Tensor, bias: Tensor) -> Step:
+def fold_convolution(conv: nn.Conv2d, norm: nn.BatchNorm2d | None) -> Step:
+    """A function that gives what the convolution and then the norm give now."""
+    kernel, bias = _kernel_and_bias(conv, norm)
     size = kernel.shape[2:]
     stride, padding, dilation, groups = conv.stride, conv.padding, conv.dilation, conv.groups
     if stride == dilation == (1, 1) and groups == 1:

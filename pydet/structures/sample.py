@@ -80,7 +80,7 @@ class Sample:
         return replace(self, **{name: values[objects] for name, values in present.items()})
 
     def moved(self, image: Any, move: Callable[[Tensor], Tensor]) -> "Sample":
-        """The labels on another `image`, to which `move` takes points [...,2]. It may mirror, but not turn."""
+        """The labels on another `image`, to which `move` takes points [...,2]. It must not turn."""
 
         def move_boxes(boxes: Tensor) -> Tensor:
             first, second = move(boxes[:, :2]), move(boxes[:, 2:])
