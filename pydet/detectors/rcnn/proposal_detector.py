@@ -1,0 +1,184 @@
+"""What R-CNN and Fast R-CNN share: their regions come from selective search, or from the user."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torch.profiler import record_function
+
+from pydet import defaults, ops
+from pydet.data.augmentation import Augmentation
+from pydet.data.images import ImageSource, each_source, read_image
+from pydet.data.resizing import InputFormat, Placement
+from pydet.data.training_set import Draw, TrainingSet
+from pydet.detectors.base import Detector, check_limits, evaluating, in_original
+from pydet.detectors.stages import Allowance, Fit
+from pydet.errors import InputError
+from pydet.proposals.cache import cached_search
+from pydet.proposals.selective_search import check_search, selective_search
+from pydet.structures import Detections, Sample
+
+
+@dataclass(frozen=True)
+class Search:
+    """How a detector looks for its regions.
+
+    Attributes:
+        mode: Selective search's "single", "fast" or "quality".
+        size: A picture with more pixels than a square of this side is shrunk for the search.
+        count: How many of the best regions are kept.
+    """
+
+    mode: str
+    size: int
+    count: int
+
+    def __post_init__(self) -> None:
+        check_search(self.mode, 0, self.size)
+        if self.count < 1:
+            raise InputError(f"the number of proposals must be at least 1, got {self.count}")
+
+    def __call__(self, image: ImageSource, *, cached: bool = False) -> Tensor:
+        search = cached_search if cached else selective_search
+        with record_function("proposals"):
+            return search(image, self.mode, size=self.size)[: self.count]
+
+
+@dataclass(frozen=True)
+class ProposalExamples:
+    """The `examples` of a `Descent`: one augmented picture, whose proposals have moved with it."""
+
+    search: Search
+    augmentation: Augmentation
+
+    def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
+        return [self.augmentation.apply([self.decoded(data, draw.picture)], draw.rng)]
+
+    def decoded(self, data: TrainingSet, index: int) -> Sample:
+        """A sample with a PIL image, and with its own proposals or else those of the search."""
+        sample = data.decoded(index, 2 * max(self.augmentation.input_format.size))
+        if sample.proposals is not None:
+            return sample
+        return replace(sample, proposals=self.search(sample.image, cached=True))
+
+    def stage(self, share: float) -> Fit:
+        """The stage that fills the cache. What it has no time for is searched when it is first drawn."""
+        return Fit("proposals", self._fill_cache, share)
+
+    def _fill_cache(self, data: TrainingSet, allowance: Allowance) -> None:
+        deadline = time.monotonic() + allowance.seconds
+        for index in range(len(data)):
+            if time.monotonic() > deadline:
+                break
+            self.decoded(data, index)
+            allowance.report((index + 1) / len(data))
+
+
+class ProposalDetector(Detector):
+    """A subclass implements `detect_in`, and trains on `ProposalExamples(self.search, augmentation)`."""
+
+    def __init__(self, classes: Sequence[str], input_format: InputFormat, search: Search) -> None:
+        super().__init__(classes, input_format)
+        self.search = search
+
+    @abstractmethod
+    def detect_in(
+        self, images: Tensor, proposals: list[Tensor], *, conf: float, iou: float, max_det: int
+    ) -> list[Detections]:
+        """`detect` among the given regions: for each image float32 [P,4] on its device, where P may be 0."""
+
+    def propose(self, image: ImageSource) -> Tensor:
+        """The regions [P,4] that the detector examines in a picture, best first."""
+        return self.search(image)
+
+    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
+        proposals = [self.propose(image.clamp(0, 1)).to(images.device) for image in images]
+        return self.detect_in(images, proposals, conf=conf, iou=iou, max_det=max_det)
+
+    def predict(
+        self,
+        images: ImageSource | Iterable[ImageSource],
+        *,
+        proposals: Any = None,
+        conf: float = defaults.CONF,
+        iou: float = defaults.IOU,
+        max_det: int = defaults.MAX_DET,
+        size: int | tuple[int, int] | None = None,
+        batch: int = 1,
+    ) -> list[Detections]:
+        """As `Detector.predict`.
+
+        Args:
+            proposals: Regions to examine in place of the search's, as xyxy in pixels of the upright
+                original: [P,4] for one image, or a list with [P,4] or None for each of several.
+        """
+        check_limits(conf, iou, max_det, batch)
+        input_format = self.input_format if size is None else self.input_format.resized(size)
+        fitted = (self._fit(image, given, input_format) for image, given in _paired(images, proposals))
+
+        found: list[Detections] = []
+        with evaluating(self):
+            for _, alike in groupby(fitted, key=lambda fit: fit[0].shape):
+                while chunk := list(islice(alike, batch)):
+                    inputs, regions, placements = zip(*chunk, strict=True)
+                    with torch.inference_mode():
+                        pixels = self.as_input(torch.stack(inputs))
+                        on_device = [boxes.to(pixels.device) for boxes in regions]
+                        detected = self.detect_in(pixels, on_device, conf=conf, iou=iou, max_det=max_det)
+                    found += map(in_original, detected, placements)
+        return found
+
+    def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
+        """Uses the cache, since training scores the same pictures again and again."""
+        images = [read_image(sample.image) for sample in samples]
+        proposals = [
+            self.search(image, cached=True) if sample.proposals is None else sample.proposals
+            for image, sample in zip(images, samples, strict=True)
+        ]
+        return self.predict(images, proposals=proposals, **limits) if images else []
+
+    def _fit(self, image: Image, given: Any, input_format: InputFormat) -> tuple[Tensor, Tensor, Placement]:
+        regions = self.propose(image) if given is None else _as_regions(given)
+        regions = ops.clip_boxes_to_image(regions, (image.height, image.width))
+        regions = regions[(regions[:, 2:] > regions[:, :2]).all(dim=1)]
+        pixels, placement = input_format.fit(image)
+        return pixels, placement.points_in_input(regions.unflatten(1, (2, 2))).flatten(1), placement
+
+
+def _paired(images: ImageSource | Iterable[ImageSource], proposals: Any) -> Iterator[tuple[Image, Any]]:
+    """Each picture with the proposals that were given for it, or None."""
+    sources = each_source(images)
+    if proposals is None:
+        return ((read_image(source), None) for source in sources)
+    sources = list(sources)
+    is_one_set = len(proposals) == 0 or not _is_set_of_boxes(proposals[0])
+    sets = [proposals] if is_one_set else list(proposals)
+    if len(sets) != len(sources):
+        raise InputError(f"there are {len(sources)} images, but proposals for {len(sets)}")
+    return zip(map(read_image, sources), sets, strict=True)
+
+
+def _is_set_of_boxes(entry: Any) -> bool:
+    """Tells an entry of a list with one set an image from a single box."""
+    if isinstance(entry, Tensor | np.ndarray):
+        return entry.ndim > 1 or entry.shape == (0,)
+    if isinstance(entry, Sequence):
+        return len(entry) == 0 or np.ndim(entry[0]) > 0
+    return entry is None
+
+
+def _as_regions(given: Any) -> Tensor:
+    regions = Sample(None, proposals=given).proposals
+    assert regions is not None
+    if not regions.isfinite().all():
+        raise InputError("proposals must be finite numbers")
+    if (regions[:, 2:] < regions[:, :2]).any():
+        raise InputError("proposals must be x1, y1, x2, y2, but one ends before it starts")
+    return regions

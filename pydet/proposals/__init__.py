@@ -1,0 +1,1 @@
+"""Regions that may hold an object, found without a network."""
