@@ -1,0 +1,1 @@
+"""Training, evaluation and export. Nothing here knows a detector by name."""

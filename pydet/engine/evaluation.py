@@ -1,0 +1,111 @@
+"""Scores a detector on labelled pictures."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import distributed
+
+from pydet import defaults
+from pydet.data.classes import match_classes
+from pydet.data.dataset import as_dataset
+from pydet.detectors.base import Detector, check_limits
+from pydet.engine.metrics.records import detection_rows, object_rows
+from pydet.engine.metrics.scores import Scores, score
+from pydet.errors import InputError
+from pydet.structures import Sample
+
+
+class _Outcome(NamedTuple):
+    """All that scoring needs of one picture."""
+
+    image: int
+    objects: np.ndarray
+    detections: np.ndarray
+    measured: list[tuple[str, float]]
+
+
+def evaluate(
+    model: Detector,
+    data: Sequence[Any],
+    *,
+    conf: float = defaults.VAL_CONF,
+    iou: float = defaults.IOU,
+    max_det: int = defaults.MAX_DET,
+    size: int | tuple[int, int] | None = None,
+    batch: int = 1,
+    progress: Callable[[float], None] | None = None,
+) -> Scores:
+    """COCO's and VOC's figures, from 0 to 1, and the detector's own. The limits are those of `predict`.
+
+    Under torch.distributed every process must call it. They share the pictures out, and get the same result.
+
+    Args:
+        data: A dataset, whose classes meet the model's by name; the objects of a class that the model lacks
+            are missed. Or any sequence of samples whose labels index the model's classes.
+        progress: Takes the fraction that is done.
+    """
+    check_limits(conf, iou, max_det, batch)
+    dataset = as_dataset(data, model.classes)
+    if len(dataset) == 0:
+        raise InputError("there are no pictures to score")
+    labels, names = _common_labels(model.classes, dataset.classes)
+
+    outcomes, share = [], _own_share(len(dataset))
+    for start in range(0, len(share), batch):
+        images = share[start : start + batch]
+        samples = [_with_labels(dataset[image], labels) for image in images]
+        known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
+        detected = model.predict_samples(known, conf=conf, iou=iou, max_det=max_det, size=size, batch=batch)
+        for image, sample, seen, found in zip(images, samples, known, detected, strict=True):
+            own = model.measure(seen, found.to("cpu"))
+            measured = [(name, float(value)) for name, values in own.items() for value in values]
+            outcomes.append(
+                _Outcome(image, object_rows(image, sample), detection_rows(image, found), measured)
+            )
+        if progress is not None:
+            progress(len(outcomes) / len(share))
+
+    outcomes = _of_all_processes(outcomes)
+    objects = np.concatenate([outcome.objects for outcome in outcomes])
+    detections = np.concatenate([outcome.detections for outcome in outcomes])
+    measured = [pair for outcome in outcomes for pair in outcome.measured]
+    return score(objects, detections, names, len(outcomes), measured)
+
+
+def _common_labels(
+    model_classes: Sequence[str], data_classes: Sequence[str]
+) -> tuple[torch.Tensor, dict[int, str]]:
+    """The model's label for each class of the dataset, or one beyond the model's; and the labels' names."""
+    matches = match_classes(model_classes, data_classes)
+    labels = [len(model_classes) + place if match is None else match for place, match in enumerate(matches)]
+    names: dict[int, str] = {}
+    for label, name in zip(labels, data_classes, strict=True):
+        names.setdefault(label, name)
+    return torch.tensor(labels), names
+
+
+def _with_labels(sample: Sample, labels: torch.Tensor) -> Sample:
+    return replace(sample, labels=labels[sample.labels])
+
+
+def _is_distributed() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def _own_share(count: int) -> range:
+    if not _is_distributed():
+        return range(count)
+    return range(distributed.get_rank(), count, distributed.get_world_size())
+
+
+def _of_all_processes(outcomes: list[_Outcome]) -> list[_Outcome]:
+    """In the dataset's order, which breaks ties between scores."""
+    if not _is_distributed():
+        return outcomes
+    shares: list[list[_Outcome]] = [[] for _ in range(distributed.get_world_size())]
+    distributed.all_gather_object(shares, outcomes)
+    return sorted((outcome for share in shares for outcome in share), key=attrgetter("image"))

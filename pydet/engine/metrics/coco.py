@@ -1,0 +1,60 @@
+"""COCO's twelve figures for one class, through faster-coco-eval."""
+
+from typing import NamedTuple
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+
+from pydet.engine.metrics.records import box_areas
+
+FIGURES = (
+    *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
+    *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
+)
+"""In the order in which pycocotools prints them."""
+
+# COCO ignores an object whose area is out of range, yet matches it by plain IoU, unlike a crowd.
+_AREA_IN_NO_RANGE = -1.0
+_CATEGORY = 1
+
+
+class Curve(NamedTuple):
+    """At IoU 0.5: for each of 101 recalls from 0 to 1, the best precision at that recall or above."""
+
+    recall: np.ndarray
+    precision: np.ndarray
+
+
+def coco_figures(objects: np.ndarray, detections: np.ndarray) -> tuple[dict[str, float], Curve]:
+    """Scores one class's rows. The figures of a size that no object has are left out."""
+    images = np.union1d(objects["image"], detections["image"]).tolist()
+    areas = np.where(objects["difficult"], _AREA_IN_NO_RANGE, objects["area"])
+    truth = _as_coco(images, objects, area=areas, iscrowd=objects["crowd"].astype(int))
+    found = _as_coco(images, detections, area=box_areas(detections), score=detections["score"])
+
+    scorer = COCOeval_faster(truth, found, "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    figures = {name: float(value) for name, value in zip(FIGURES, scorer.stats, strict=True) if value >= 0}
+    # The axes are IoU threshold, recall, class, size, and most detections.
+    return figures, Curve(scorer.params.recThrs, scorer.eval["precision"][0, :, 0, 0, -1].copy())
+
+
+def _as_coco(images: list[int], rows: np.ndarray, **more: np.ndarray) -> COCO:
+    corners, far_corners = np.hsplit(rows["box"], 2)
+    columns = {
+        "id": np.arange(len(rows)) + 1,  # 0 would mean "unmatched"
+        "image_id": rows["image"],
+        "category_id": np.full(len(rows), _CATEGORY),
+        "bbox": np.hstack([corners, far_corners - corners]),
+        **more,
+    }
+    values = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return COCO(
+        {
+            "images": [{"id": image} for image in images],
+            "categories": [{"id": _CATEGORY}],
+            "annotations": [dict(zip(columns, row, strict=True)) for row in values],
+        }
+    )
