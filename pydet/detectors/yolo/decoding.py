@@ -1,22 +1,27 @@
-"""From a YOLO head's raw output to boxes and scores."""
+"""From a YOLO head's raw output to boxes and scores.
+
+A slot is one anchor of one cell. Slots are numbered by row, then column, then anchor.
+"""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+_LARGEST_LOG_SIZE = 12.0  # Far beyond any picture. Without it, exp could overflow into the gradients.
+
 
 @dataclass(frozen=True)
 class Head:
-    """What the channels of one output mean: (tx, ty, tw, th, objectness, classes...) for each anchor.
+    """What the channels of one output mean: (tx, ty, tw, th, Pc, classes...) for each anchor.
 
     With (cx, cy) the cell's corner and (pw, ph) the anchor's size, YOLOv2 and YOLOv3 predict
 
-        bx = cx + sigmoid(tx)    bw = pw exp(tw)    score = sigmoid(objectness) P(class | object)
+        bx = cx + sigmoid(tx)    bw = pw exp(tw)    score = sigmoid(Pc) P(class | object)
         by = cy + sigmoid(ty)    bh = ph exp(th)
     """
 
-    anchors: tuple[tuple[float, float], ...]
+    anchors: tuple[tuple[float, float], ...] | Tensor
     """(width, height) in input pixels."""
     class_count: int
     anchors_in_cells: bool = False
@@ -34,22 +39,35 @@ class Head:
         `input_size` is the (height, width) of the network's input, in whose pixels the boxes are.
         """
         rows, columns = raw.shape[2:]
-        # Half precision cannot tell neighbouring pixels apart.
-        raw = raw.to(torch.promote_types(raw.dtype, torch.float32))
-        raw = raw.permute(0, 2, 3, 1).unflatten(3, (len(self.anchors), 5 + self.class_count))
+        raw = self._by_slot(raw)
         unit = raw if self.squashed else raw.sigmoid()
 
         cell_size = raw.new_tensor([input_size[1] / columns, input_size[0] / rows])
         offsets = (unit[..., 0:2] - 0.5) * self.centre_range + 0.5
         centres = (_cell_corners(rows, columns, raw.device) + offsets) * cell_size
 
-        anchors = raw.new_tensor(self.anchors) * (cell_size if self.anchors_in_cells else 1)
-        sizes = anchors * ((2 * unit[..., 2:4]).square() if self.squashed else raw[..., 2:4].exp())
+        anchors = torch.as_tensor(self.anchors, dtype=raw.dtype, device=raw.device)
+        growth = (
+            (2 * unit[..., 2:4]).square()
+            if self.squashed
+            else raw[..., 2:4].clamp(max=_LARGEST_LOG_SIZE).exp()
+        )
+        sizes = anchors * (cell_size if self.anchors_in_cells else 1) * growth
         boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
 
         class_given_object = raw[..., 5:].softmax(dim=-1) if self.exclusive_classes else unit[..., 5:]
         scores = unit[..., 4:5] * class_given_object
         return boxes.flatten(1, 3), scores.flatten(1, 3)
+
+    def logits(self, raw: Tensor) -> Tensor:
+        """The values of each slot before any sigmoid, as [B, H * W * A, 5 + C]."""
+        values = self._by_slot(raw).flatten(1, 3)
+        return values.logit(eps=1e-6) if self.squashed else values
+
+    def _by_slot(self, raw: Tensor) -> Tensor:
+        # Half precision cannot tell neighbouring pixels apart.
+        raw = raw.to(torch.promote_types(raw.dtype, torch.float32))
+        return raw.permute(0, 2, 3, 1).unflatten(3, (len(self.anchors), 5 + self.class_count))
 
 
 def _cell_corners(rows: int, columns: int, device: torch.device) -> Tensor:

@@ -68,10 +68,14 @@ class Layer:
 class Architecture:
     """A cfg's layers, numbered as darknet numbers them. While it is read, it holds those seen so far."""
 
-    path: Path
+    net: Section
     image: Shape
     letterbox: bool
     layers: list[Layer] = field(default_factory=list)
+
+    @property
+    def sections(self) -> list[Section]:
+        return [self.net, *(layer.section for layer in self.layers)]
 
     @property
     def heads(self) -> dict[int, Head]:
@@ -101,7 +105,10 @@ class Architecture:
 
 
 def read_architecture(path: Path) -> Architecture:
-    sections = read_cfg(path)
+    return build_architecture(read_cfg(path), path)
+
+
+def build_architecture(sections: list[Section], path: Path) -> Architecture:
     if not sections or sections[0].kind not in ("net", "network"):
         raise InputError(f"{path}:{sections[0].line if sections else 1}: a darknet cfg starts with [net]")
     architecture = _net(sections[0])
@@ -124,7 +131,7 @@ def _net(section: Section) -> Architecture:
     channels = section.number("channels", int)
     if channels not in (1, 3):
         raise section.error(f"channels={channels}: only 1 (grey) and 3 (RGB) are supported", "channels")
-    return Architecture(section.path, Shape(channels, height, width), section.flag("letter_box"))
+    return Architecture(section, Shape(channels, height, width), section.flag("letter_box"))
 
 
 def _activation(section: Section, default: str) -> Activation:

@@ -1,7 +1,7 @@
 """The syntax of a darknet .cfg: `[sections]` of `key=value` lines."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -77,6 +77,10 @@ class Section:
     def flag(self, key: str) -> bool:
         return self.number(key, int, 0, low=0) != 0
 
+    def put(self, key: str, value: int) -> None:
+        self.options = [option for option in self.options if option.key != key]
+        self.options.append(Option(key, str(value), self.line))
+
     def refuse_unless(self, **supported: float) -> None:
         """For options that are implemented at one value only, which is also their default."""
         for key, value in supported.items():
@@ -90,9 +94,21 @@ class Section:
 
 
 def read_cfg(path: Path) -> list[Section]:
-    sections: list[Section] = []
     # Only comments hold anything but ASCII, so their encoding does not matter.
-    for number, written in enumerate(read_lines(path, errors="replace"), start=1):
+    return parse_cfg(read_lines(path, errors="replace"), path)
+
+
+def cfg_lines(sections: Iterable[Section]) -> list[str]:
+    lines = []
+    for section in sections:
+        lines += [f"[{section.kind}]", *(f"{key}={value}" for key, value, _ in section.options)]
+    return lines
+
+
+def parse_cfg(lines: Iterable[str], path: Path) -> list[Section]:
+    """`path` names the source in errors."""
+    sections: list[Section] = []
+    for number, written in enumerate(lines, start=1):
         line = written.partition("#")[0].partition(";")[0].strip()
         if not line:
             continue

@@ -1,54 +1,79 @@
 """A detector read from darknet's files."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from pydet import ops
+from pydet.data.augmentation import Augmentation
 from pydet.data.resizing import InputFormat
 from pydet.data.text import read_class_names
-from pydet.detectors.base import Detector
-from pydet.detectors.yolo.darknet.architecture import Architecture, read_architecture
+from pydet.detectors.stages import Descent, Stage
+from pydet.detectors.yolo.darknet.architecture import Architecture, build_architecture, read_architecture
+from pydet.detectors.yolo.darknet.cfg import cfg_lines, parse_cfg
+from pydet.detectors.yolo.darknet.fine_tuning import rows_for_classes, sections_with_classes
 from pydet.detectors.yolo.darknet.network import Network
 from pydet.detectors.yolo.darknet.weights import load_weights
+from pydet.detectors.yolo.decoding import Head
+from pydet.detectors.yolo.grid_detector import GridDetector
 from pydet.errors import InputError
-from pydet.structures import Detections
+
+_STORED_CFG = Path("the stored cfg")
 
 
-class DarknetYOLO(Detector):
+class DarknetYOLO(GridDetector):
     """YOLOv2, v3 or v4, or a tiny or mobile variant, as its cfg describes it."""
+
+    kind = "darknet"
 
     def __init__(self, architecture: Architecture, classes: Sequence[str]) -> None:
         image, layers, heads = architecture.image, architecture.layers, architecture.heads
         stride = math.lcm(*(math.ceil(layer.shape.stride) for layer in layers))
         super().__init__(classes, InputFormat(image.grid, image.channels, stride, architecture.letterbox))
-        self.heads = tuple(heads.values())
+        self._cfg = cfg_lines(architecture.sections)
+        self._heads = heads
         self.network = Network(
             [layer.module for layer in layers], [layer.sources for layer in layers], outputs=list(heads)
         )
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        """Maps images [B,C,H,W] in 0 to 1 to the input of each [yolo] or [region] layer, undecoded."""
-        return self.network(images)
+    @property
+    def heads(self) -> list[Head]:
+        return list(self._heads.values())
 
-    def decode(self, outputs: Sequence[Tensor], input_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        """Every candidate of every head: xyxy boxes [B,N,4] in input pixels, and scores [B,N,C]."""
-        decoded = [head.decode(raw, input_size) for head, raw in zip(self.heads, outputs, strict=True)]
-        boxes, scores = zip(*decoded, strict=True)
-        return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
+    def stages(self) -> list[Stage]:
+        examples = Augmentation(self.input_format, mosaic=0.5)
+        return [Descent("network", examples, self.loss_terms, batch=8, lr=1e-3, epochs=50)]
 
-    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
-        boxes, scores = self.decode(self(images), (images.shape[2], images.shape[3]))
-        max_det = min(max_det, scores[0].numel())
-        indices, labels, counts = ops.nms_padded(boxes, scores, iou, score_threshold=conf, max_det=max_det)
-        found = []
-        for image, count in enumerate(counts.tolist()):
-            index, label = indices[image, :count], labels[image, :count]
-            found.append(Detections(boxes[image, index], scores[image, index, label], label, self.classes))
-        return found
+    def config(self) -> dict[str, Any]:
+        return {"cfg": self._cfg, "size": list(self.input_format.size)}
+
+    @classmethod
+    def from_config(cls, classes: Sequence[str], config: Mapping[str, Any]) -> "DarknetYOLO":
+        model = cls(_stored_architecture(config["cfg"]), classes)
+        if model.heads[0].class_count != len(classes):
+            raise InputError(
+                f"the cfg has {model.heads[0].class_count} classes, but {len(classes)} are named"
+            )
+        model.input_format = model.input_format.resized(config["size"])
+        return model
+
+    def with_classes(self, classes: Sequence[str]) -> "DarknetYOLO":
+        with torch.device("meta"):
+            sections = sections_with_classes(_stored_architecture(self._cfg), len(classes))
+        model = self.from_config(classes, self.config() | {"cfg": cfg_lines(sections)})
+        predictors = tuple(f"network.layers.{index - 1}." for index in self._heads)
+        state = self.state_dict()
+        for name, rows in state.items():
+            if name.startswith(predictors) and rows.ndim > 0:
+                state[name] = rows_for_classes(rows, self.classes, classes)
+        model.load_state_dict(state)
+        return model.train(self.training)
+
+
+def _stored_architecture(lines: Sequence[str]) -> Architecture:
+    return build_architecture(parse_cfg(lines, _STORED_CFG), _STORED_CFG)
 
 
 def load_darknet(cfg: Path, weights: Path | None = None, names: Path | None = None) -> DarknetYOLO:

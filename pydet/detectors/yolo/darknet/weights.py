@@ -23,7 +23,7 @@ def load_weights(architecture: Architecture, path: Path) -> None:
         (layer.section, layer.module) for layer in architecture.layers if isinstance(layer.module, ConvBlock)
     ]
     with path.open("rb") as file:
-        _check_length(path, _skip_header(file, path), blocks, architecture.path)
+        _check_length(path, _skip_header(file, path), blocks, architecture.net.path)
         for section, block in blocks:
             state = {}
             for name, tensor in _stored_tensors(block).items():

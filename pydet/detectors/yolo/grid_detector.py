@@ -1,0 +1,67 @@
+"""What pydet's own YOLO and darknet's have in common: all that follows the network."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.profiler import record_function
+
+from pydet import ops
+from pydet.detectors.base import Detector
+from pydet.detectors.yolo.assignment import Grid
+from pydet.detectors.yolo.decoding import Head
+from pydet.detectors.yolo.losses import modern_loss
+from pydet.nn.losses import Mean
+from pydet.structures import Detections, Targets
+
+
+class GridDetector(Detector):
+    """A subclass has a `network` with one output [B, A * (5 + C), H, W] for each of its `heads`."""
+
+    network: torch.nn.Module
+
+    @property
+    @abstractmethod
+    def heads(self) -> Sequence[Head]: ...
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """Maps images [B,C,H,W] in 0 to 1 to the raw values of each grid."""
+        return self.network(images)
+
+    def decode(self, outputs: Sequence[Tensor], input_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Every candidate of every head: xyxy boxes [B,N,4] in input pixels, and scores [B,N,C]."""
+        decoded = [head.decode(raw, input_size) for head, raw in zip(self.heads, outputs, strict=True)]
+        boxes, scores = zip(*decoded, strict=True)
+        return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
+
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The network and `decode` in one."""
+        return self.decode(self(images), _size(images))
+
+    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
+        outputs = self(images)
+        with record_function("post-processing"):
+            boxes, scores = self.decode(outputs, _size(images))
+            max_det = min(max_det, scores[0].numel())
+            indices, labels, counts = ops.nms_padded(
+                boxes, scores, iou, score_threshold=conf, max_det=max_det
+            )
+            found = []
+            for image, count in enumerate(counts.tolist()):
+                index, label = indices[image, :count], labels[image, :count]
+                found.append(
+                    Detections(boxes[image, index], scores[image, index, label], label, self.classes)
+                )
+        return found
+
+    def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
+        outputs = self(images)
+        return modern_loss(self.grids(outputs, images), outputs, targets)
+
+    def grids(self, outputs: Sequence[Tensor], images: Tensor) -> list[Grid]:
+        return [Grid(head, _size(raw), _size(images)) for head, raw in zip(self.heads, outputs, strict=True)]
+
+
+def _size(maps: Tensor) -> tuple[int, int]:
+    return maps.shape[2], maps.shape[3]

@@ -1,0 +1,158 @@
+"""YOLO on a timm backbone: the classic single grid, and the several scales that train best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pydet.data.augmentation import Augmentation
+from pydet.data.resizing import InputFormat
+from pydet.data.training_set import TrainingSet
+from pydet.detectors.presets import choose_settings
+from pydet.detectors.stages import Allowance, Descent, Fit, Stage
+from pydet.detectors.yolo.anchors import cluster_anchors, object_sizes
+from pydet.detectors.yolo.decoding import Head
+from pydet.detectors.yolo.grid_detector import GridDetector
+from pydet.detectors.yolo.losses import classic_loss
+from pydet.detectors.yolo.network import Network
+from pydet.errors import InputError
+from pydet.nn.backbone import Backbone, Pretrained
+from pydet.nn.losses import Mean
+from pydet.structures import Targets
+
+_CENTRE_RANGE = 4.0  # In cells: enough for each of the 3 x 3 cells around an object to point at it.
+_CELLS_IN_FIRST_ANCHORS = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/detectors/yolo.md describes each."""
+
+    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
+    frozen_stride: int = 4
+    frozen_norm: bool = False
+    size: int = 320
+    strides: tuple[int, ...] = (8, 16, 32)
+    anchors: int = 1
+    width: int = 64
+    depth: int = 1
+    classic: bool = False
+    mosaic: float = 0.5
+    zoom: float = 1.3
+    flip: float = 0.5
+    batch: int = 8
+    lr: float = 2e-3
+    epochs: int = 50
+
+
+PRESETS = {
+    "default": Settings(),
+    "large": Settings(
+        backbone="resnet50.a1_in1k", size=640, width=192, depth=2, zoom=1.6, batch=16, lr=1e-3, epochs=100
+    ),
+    "paper": Settings(
+        backbone="resnet18.a1_in1k",
+        size=416,
+        strides=(32,),
+        anchors=5,
+        width=256,
+        classic=True,
+        mosaic=0.0,
+        zoom=1.2,
+        lr=1e-3,
+    ),
+}
+
+
+class YOLO(GridDetector):
+    """One pass of a network gives a box, Pc and the classes for each anchor in each cell of its grids.
+
+    Args:
+        preset: "default" trains well on a CPU, "large" is for GPUs, and "paper" is the classic form.
+        pretrained: True for the backbone's published weights, a file that holds them, or False.
+        changes: Any of `Settings`.
+    """
+
+    kind = "yolo"
+    anchors: Tensor
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        preset: str = "default",
+        *,
+        pretrained: Pretrained = True,
+        **changes: Any,
+    ) -> None:
+        settings = choose_settings(PRESETS, preset, pretrained, changes)
+        _check(settings)
+        coarsest = settings.strides[-1]
+        super().__init__(
+            classes, InputFormat((coarsest, coarsest), stride=coarsest, antialias=True).resized(settings.size)
+        )
+        self.settings = settings
+        backbone = Backbone(
+            settings.backbone,
+            settings.strides,
+            pretrained,
+            frozen_stride=settings.frozen_stride,
+            frozen_norm=settings.frozen_norm,
+        )
+        self.network = Network(backbone, settings.width, settings.depth, settings.anchors, len(classes))
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.register_buffer("anchors", _first_anchors(settings))
+
+    @property
+    def heads(self) -> list[Head]:
+        if self.settings.classic:
+            return [Head(self.anchors[0], len(self.classes), exclusive_classes=True)]
+        return [Head(anchors, len(self.classes), centre_range=_CENTRE_RANGE) for anchors in self.anchors]
+
+    def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
+        if not self.settings.classic:
+            return super().loss_terms(images, targets)
+        outputs = self(images)
+        return classic_loss(self.grids(outputs, images)[0], outputs[0], targets)
+
+    def stages(self) -> list[Stage]:
+        settings = self.settings
+        examples = Augmentation(
+            self.input_format, zoom=settings.zoom, mosaic=settings.mosaic, flip=settings.flip
+        )
+        descent = Descent(
+            "network",
+            examples,
+            self.loss_terms,
+            settings.batch,
+            settings.lr,
+            settings.epochs,
+            lr_factors={"network.backbone": 0.5},
+        )
+        return [Fit("anchors", self._fit_anchors), descent]
+
+    def _fit_anchors(self, data: TrainingSet, allowance: Allowance) -> None:
+        """A network that has already learnt its offsets keeps the anchors that they start from."""
+        if torch.equal(self.anchors.cpu(), _first_anchors(self.settings)):
+            sizes = object_sizes(data.samples, self.input_format, allowance.seed)
+            anchors = cluster_anchors(sizes, self.anchors[..., 0].numel(), allowance.seed)
+            self.anchors.copy_(anchors.view_as(self.anchors))
+
+
+def _first_anchors(settings: Settings) -> Tensor:
+    """[grids, anchors, 2]: squares of four cells and up, for a model that has seen no data."""
+    octave = 2 ** (torch.arange(settings.anchors) / settings.anchors)
+    sides = _CELLS_IN_FIRST_ANCHORS * torch.tensor(settings.strides).unsqueeze(1) * octave
+    return torch.stack([sides, sides], dim=2)
+
+
+def _check(settings: Settings) -> None:
+    strides = list(settings.strides)
+    if not strides or strides != [strides[0] * 2**level for level in range(len(strides))]:
+        raise InputError(f"each of strides must be twice the one before, got {strides}")
+    if settings.classic and len(strides) != 1:
+        raise InputError(f"the classic form has a single grid, but strides is {strides}")
+    for name, least, most in ("anchors", 1, 32), ("width", 1, 4096), ("depth", 0, 16):
+        if not least <= getattr(settings, name) <= most:
+            raise InputError(f"{name} must be from {least} to {most}, got {getattr(settings, name)}")

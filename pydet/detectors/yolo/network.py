@@ -1,0 +1,64 @@
+"""The layers of pydet's own YOLO."""
+
+import math
+from functools import partial
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pydet.nn import ConvBlock
+from pydet.nn.backbone import Backbone
+from pydet.nn.folded_module import FoldedModule
+
+_PRIOR_PC = 0.01
+
+
+class Network(FoldedModule):
+    """A backbone, a path down its maps and a path back up (Liu et al., 2018), and a head on each map.
+
+    With a single map both paths are empty, which leaves the classic network.
+    """
+
+    def __init__(
+        self, backbone: Backbone, width: int, depth: int, anchor_count: int, class_count: int
+    ) -> None:
+        super().__init__()
+        levels = range(len(backbone.channels))
+        self.backbone = backbone
+        self.laterals = nn.ModuleList(_block(channels, width, 1) for channels in backbone.channels)
+        self.coarse_to_fine = nn.ModuleList(_block(width, width, 3) for _ in levels)
+        self.fine_to_coarse = nn.ModuleList(_block(width, width, 3, stride=2) for _ in levels[1:])
+        self.heads = nn.ModuleList(
+            nn.Sequential(
+                *(_block(width, width, 3) for _ in range(depth)), _predictor(width, anchor_count, class_count)
+            )
+            for _ in levels
+        )
+
+    def compute(self, images: Tensor) -> list[Tensor]:
+        maps = [
+            lateral(features) for lateral, features in zip(self.laterals, self.backbone(images), strict=True)
+        ]
+        for level in reversed(range(len(maps))):
+            if level + 1 < len(maps):
+                maps[level] = maps[level] + F.interpolate(maps[level + 1], maps[level].shape[2:])
+            maps[level] = self.coarse_to_fine[level](maps[level])
+        for level, shrink in enumerate(self.fine_to_coarse):
+            maps[level + 1] = maps[level + 1] + shrink(maps[level])
+        return [head(features) for head, features in zip(self.heads, maps, strict=True)]
+
+
+def _block(in_channels: int, out_channels: int, size: int, stride: int = 1) -> ConvBlock:
+    activation = partial(F.silu, inplace=True)
+    return ConvBlock(in_channels, out_channels, size, stride=stride, padding=size // 2, activation=activation)
+
+
+def _predictor(width: int, anchor_count: int, class_count: int) -> nn.Conv2d:
+    """It starts at the anchors, even classes and a low Pc, so that the background cannot swamp it."""
+    layer = nn.Conv2d(width, anchor_count * (5 + class_count), 1)
+    nn.init.normal_(layer.weight, std=0.01)
+    assert layer.bias is not None
+    bias = layer.bias.detach().zero_().view(anchor_count, -1)
+    bias[:, 4] = math.log(_PRIOR_PC / (1 - _PRIOR_PC))
+    bias[:, 5:] = -math.log(max(class_count - 1, _PRIOR_PC))
+    return layer
