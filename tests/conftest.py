@@ -66,6 +66,14 @@ def pytest_runtest_setup(item):
         pytest.skip("concerns only the CPU kernels")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def temporary_cache(tmp_path_factory):
+    """Keeps the tests' proposals out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYDET_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def device(request):
     """Where a test puts its tensors: "cpu", and "cuda" too if there is a GPU."""

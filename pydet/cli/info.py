@@ -8,7 +8,21 @@ import torch
 
 from pydet import __version__
 
-_DETECTORS_EXTRA = {"PIL": "Pillow", "rich": "rich", "typer": "typer"}
+_DETECTORS_EXTRA = {
+    "defusedxml": "defusedxml",
+    "faster_coco_eval": "faster-coco-eval",
+    "matplotlib": "matplotlib",
+    "PIL": "Pillow",
+    "platformdirs": "platformdirs",
+    "yaml": "PyYAML",
+    "rich": "rich",
+    "safetensors": "safetensors",
+    "sklearn": "scikit-learn",
+    "scipy": "scipy",
+    "timm": "timm",
+    "torchvision": "torchvision",
+    "typer": "typer",
+}
 
 
 def print_info() -> int:

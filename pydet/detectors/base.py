@@ -109,6 +109,9 @@ class Detector(nn.Module, ABC):
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         raise NotImplementedError(f"{type(self).__name__} has no loss")
 
+    def adapt_to(self, data: "Dataset") -> None:
+        """Takes from the training data what the constructor was not told. `train` calls it first."""
+
     def stages(self) -> list[Stage]:
         raise NotImplementedError(f"{type(self).__name__} does not say how it is trained")
 
@@ -127,11 +130,6 @@ class Detector(nn.Module, ABC):
         return figures["ap"]
 
     # Building
-
-    @classmethod
-    def for_dataset(cls, data: "Dataset", **arguments: Any) -> "Detector":
-        """A new model for the dataset's classes. `arguments` are the constructor's."""
-        return cls(data.classes, **arguments)
 
     def config(self) -> dict[str, Any]:
         """All that `from_config` needs, as values that JSON can hold."""

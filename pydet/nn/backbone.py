@@ -42,10 +42,12 @@ class Backbone(FoldedModule):
     ) -> None:
         super().__init__()
         self.body: Any = _create(name, _levels(name, strides), pretrained)
+        if hasattr(self.body, "_stage_out_idx"):  # timm's mobile networks would run their unread stages too.
+            del self.body.blocks[max(self.body._stage_out_idx) :]
         self.strides = tuple(strides)
         self.channels: tuple[int, ...] = tuple(self.body.feature_info.channels())
         for statistic in "mean", "std":
-            self.register_buffer(statistic, torch.tensor(self.body.pretrained_cfg[statistic]).view(3, 1, 1))
+            self.register_buffer(statistic, torch.tensor(self.body.pretrained_cfg[statistic]))
 
         early = _modules_up_to(self.body, frozen_stride)
         for module in early.values():
@@ -57,7 +59,10 @@ class Backbone(FoldedModule):
         self.train()
 
     def compute(self, images: Tensor) -> list[Tensor]:
-        return self.body(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        # Row by row, since a loop over three channels would leave the vector lanes idle.
+        rows = images.permute(0, 2, 3, 1).flatten(2)
+        mean, std = (statistic.repeat(images.shape[3]) for statistic in (self.mean, self.std))
+        return self.body(torch.addcmul(-mean / std, rows, 1 / std).unflatten(2, (-1, 3)).permute(0, 3, 1, 2))
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
