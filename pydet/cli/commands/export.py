@@ -1,0 +1,30 @@
+"""`pydet export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pydet import defaults
+from pydet.cli import options
+from pydet.cli.messages import printable
+
+
+def export(
+    model: options.Model,
+    onnx: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
+    conf: options.Conf = defaults.CONF,
+    iou: options.Iou = defaults.IOU,
+    max_det: options.MaxDet = defaults.MAX_DET,
+    size: options.Size = None,
+    weights: options.Weights = None,
+    names: options.Names = None,
+) -> int:
+    """Write a YOLO, with its decoding and NMS, as ONNX."""
+    from pydet.checkpoints import load
+    from pydet.engine.export import export_onnx
+
+    detector = load(model, weights=weights, names=names)
+    export_onnx(detector, onnx, conf=conf, iou=iou, max_det=max_det, size=size)
+    print(printable(f"{model} -> {onnx}"))
+    return 0

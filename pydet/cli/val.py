@@ -1,0 +1,67 @@
+"""`pydet val`: the figures as a table, or as JSON."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from pydet.cli.messages import printable
+from pydet.data.dataset import Dataset
+from pydet.data.reading import read_for_evaluation
+from pydet.engine.metrics.scores import FIGURES, Scores
+from pydet.errors import InputError
+
+_COLUMNS = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "voc_ap": "VOC", "voc_ap11": "VOC07"}
+_SIZES = ("small", "medium", "large")
+_LINES = {
+    "AP by size": {f"ap_{size}": size for size in _SIZES},
+    "AR by size": {f"ar_{size}": size for size in _SIZES},
+    "AR by detections": {f"ar{count}": f"up to {count}" for count in (1, 10, 100)},
+}
+
+
+def read_scorable(path: Path, split: str | None, images: Path | None) -> Dataset:
+    data = read_for_evaluation(path, split, images=images)
+    if all(sample.ignored.all() for sample in data):
+        where = f"the {data.split} split" if data.split else "the dataset"
+        raise InputError(f"{path}: {where} has no labelled objects to score against")
+    return data
+
+
+def report(evaluate: Callable[..., Scores], split: str | None, as_json: bool) -> None:
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Scoring", total=1)
+        scores = evaluate(progress=lambda done: bar.update(task, completed=done))
+    if as_json:
+        print(json.dumps({**scores.as_json(), "split": split}))
+        return
+
+    print(printable(f"Pictures: {scores.images}" + (f", of the {split} split" if split else "")))
+    Console(markup=False, emoji=False, highlight=False).print(_class_table(scores))
+    for title, labels in _LINES.items():
+        print(f"{title}:", ", ".join(f"{label} {_figure(scores, name)}" for name, label in labels.items()))
+    for name in scores:
+        if name not in FIGURES:
+            print(f"{name}: {_figure(scores, name)}")
+
+
+def _class_table(scores: Scores) -> Table:
+    """The means are the footer, where no class can be taken for them."""
+    table = Table(box=box.SIMPLE, show_footer=True, show_edge=False, pad_edge=False)
+    table.add_column("Class", "All", overflow="fold")
+    table.add_column("Objects", str(sum(scores.objects.values())), justify="right", no_wrap=True)
+    for name, title in _COLUMNS.items():
+        table.add_column(title, _figure(scores, name), justify="right", no_wrap=True)
+    for class_name, figures in scores.by_class.items():
+        cells = (_figure(figures, name) for name in _COLUMNS)
+        table.add_row(printable(class_name), str(scores.objects[class_name]), *cells)
+    return table
+
+
+def _figure(figures: Mapping[str, float], name: str) -> str:
+    return f"{figures[name]:.3f}" if name in figures else "-"
