@@ -1,1 +1,1 @@
-"""Reading pictures and class names, and fitting pictures to a network's input."""
+"""Pictures and labels: reading them, checking them, and making examples of them."""

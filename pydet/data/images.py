@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,9 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"}
     | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
+
+SIDEWAYS = (5, 6, 7, 8)
+"""The EXIF orientations that swap width and height."""
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -64,15 +68,39 @@ def read_image(source: ImageSource) -> Image.Image:
     """
     if not isinstance(source, ImageSource):
         raise TypeError(f"an image is a path, a PIL image, an array or a tensor, got {type(source).__name__}")
-    try:
+    with _blaming(source), quiet_about_size():
         if isinstance(source, Image.Image):
             return _upright_rgb(source)
         if isinstance(source, np.ndarray | Tensor):
             return _upright_rgb(_from_array(source))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is the limit.
-            with Image.open(source, formats=_file_formats()) as image:
-                return _upright_rgb(image)
+        with Image.open(source, formats=_file_formats()) as image:
+            return _upright_rgb(image)
+
+
+def inspect_image(path: Path) -> tuple[tuple[int, int], int]:
+    """The upright (width, height) and the EXIF orientation of a file that `read_image` can read."""
+    with _blaming(path), Image.open(path, formats=_file_formats()) as image:
+        width, height = image.size
+        _check_size(width, height)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        if image.draft(None, (1, 1)) is None:
+            return _upright_rgb(image).size, orientation
+        image.load()  # At an eighth of its size a JPEG still shows any damage, in a fraction of the time.
+        return ((height, width) if orientation in SIDEWAYS else (width, height)), orientation
+
+
+@contextmanager
+def quiet_about_size() -> Iterator[None]:
+    """Pillow warns of large pictures, but MAX_PIXELS is the limit. Enter it outside any threads."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        yield
+
+
+@contextmanager
+def _blaming(source: ImageSource) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # Each decoder has its own exception types for a damaged file.
         raise InputError(f"{_describe(source)}: {_cause(error)}") from error
 

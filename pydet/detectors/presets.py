@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin, get_type_hints
 
 from pydet.errors import InputError
 
@@ -25,7 +25,25 @@ def choose_settings(
         raise InputError(f"this detector has no setting {unknown[0]!r}; it has {', '.join(known)}")
     if pretrained is False:
         changes = {**{name: value for name, value in _NOTHING_FROZEN.items() if name in known}, **changes}
-    return replace(presets[preset], **{name: _as_tuples(value) for name, value in changes.items()})
+    changes = {name: _as_tuples(value) for name, value in changes.items()}
+    hints = get_type_hints(type(presets[preset]))
+    for name, value in changes.items():
+        if not _is_a(value, hints[name]):
+            raise InputError(f"{name} must be like {getattr(presets[preset], name)!r}, got {value!r:.60}")
+    return replace(presets[preset], **changes)
+
+
+def require(settings: object, **ranges: tuple[float, float]) -> None:
+    """Checks that each named setting lies in its range."""
+    for name, (least, most) in ranges.items():
+        if not least <= getattr(settings, name) <= most:
+            raise InputError(f"{name} must be from {least} to {most}, got {getattr(settings, name)}")
+
+
+def _is_a(value: Any, hint: Any) -> bool:
+    if get_origin(hint) is tuple:
+        return isinstance(value, tuple) and all(_is_a(part, get_args(hint)[0]) for part in value)
+    return isinstance(value, int | float if hint is float else hint)
 
 
 def _as_tuples(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """One labelled picture."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import torch
@@ -57,10 +57,20 @@ class Sample:
                 object.__setattr__(self, flag, self.boxes.new_zeros(count))
             self._convert(flag, torch.bool, (count,))
 
+    @classmethod
+    def of(cls, image: Any, labels: Mapping[str, Any]) -> "Sample":
+        """From a dict with "boxes", "labels" and any other fields. Keys that are no fields are passed over."""
+        if missing := [name for name in ("boxes", "labels") if name not in labels]:
+            raise InputError(f"a dict of labels needs {missing[0]!r}, and this has {list(labels)}")
+        known = {"crowd": labels["iscrowd"]} if "iscrowd" in labels else {}
+        known |= {part.name: labels[part.name] for part in fields(cls) if part.name in labels}
+        return cls(**known | {"image": image})
+
     def _convert(self, name: str, dtype: torch.dtype, shape: tuple[int | None, ...]) -> None:
         if getattr(self, name) is None:
             return
-        values = torch.as_tensor(getattr(self, name), dtype=dtype)
+        # torchvision's boxes are a subclass that would lend its type to all that is made from them.
+        values = torch.as_tensor(getattr(self, name), dtype=dtype).as_subclass(Tensor)
         if values.shape == (0,) and not shape[0]:
             values = values.reshape([side or 0 for side in shape])
         sides = zip(shape, values.shape, strict=False)

@@ -32,7 +32,7 @@ class Targets:
     @classmethod
     def of(cls, images: Iterable[Sample | Mapping[str, Any]]) -> "Targets":
         """From a Sample an image, or a dict with its "boxes", "labels" and any other field of a Sample."""
-        samples = [given if isinstance(given, Sample) else _from_dict(given) for given in images]
+        samples = [given if isinstance(given, Sample) else Sample.of(None, given) for given in images]
         objects = [sample.select(~sample.ignored & _has_area(sample.boxes)) for sample in samples]
         proposals = [sample.proposals for sample in samples if sample.proposals is not None]
         return cls(
@@ -64,13 +64,6 @@ class Targets:
             None if self.keypoints is None else self.keypoints.to(device),
             None if self.proposals is None else [boxes.to(device) for boxes in self.proposals],
         )
-
-
-def _from_dict(given: Mapping[str, Any]) -> Sample:
-    optional = {
-        name: given[name] for name in ("keypoints", "difficult", "crowd", "proposals") if name in given
-    }
-    return Sample(None, given["boxes"], given["labels"], **optional)
 
 
 def _has_area(boxes: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
+from pydet.data.classes import find_classes
 from pydet.detectors.yolo.darknet.architecture import Architecture
 from pydet.detectors.yolo.darknet.cfg import Section
 from pydet.nn import ConvBlock
@@ -31,5 +32,5 @@ def rows_for_classes(rows: Tensor, old: Sequence[str], new: Sequence[str]) -> Te
     """
     by_anchor = rows.unflatten(0, (-1, 5 + len(old)))
     with_mean = torch.cat([by_anchor, by_anchor[:, 5:].mean(dim=1, keepdim=True)], dim=1)
-    row_of = {name: 5 + label for label, name in enumerate(old)}
-    return with_mean[:, [*range(5), *(row_of.get(name, -1) for name in new)]].flatten(0, 1)
+    class_rows = [-1 if label is None else 5 + label for label in find_classes(old, new)]
+    return with_mean[:, [*range(5), *class_rows]].flatten(0, 1)

@@ -1,0 +1,54 @@
+"""How a model's classes meet a dataset's: by name, never by position."""
+
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pydet.errors import InputError
+
+_VOC_TO_COCO = {
+    "aeroplane": "airplane",
+    "motorbike": "motorcycle",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+_MOST_LISTED = 20
+
+
+def class_key(name: str) -> str:
+    """What two spellings of one class have in common."""
+    key = "".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+    return _VOC_TO_COCO.get(key, key)
+
+
+def find_classes(known: Sequence[str], wanted: Sequence[str]) -> list[int | None]:
+    """The place in `known` of each wanted class, or None. An exact spelling comes first, as for a and A."""
+    exact = {name: label for label, name in reversed(list(enumerate(known)))}
+    taken = set(wanted)
+    alike = defaultdict(list)
+    for name, label in exact.items():
+        if name not in taken:
+            alike[class_key(name)].append(label)
+    return [exact.get(name, min(alike[class_key(name)], default=None)) for name in wanted]
+
+
+def match_classes(model_classes: Sequence[str], data_classes: Sequence[str]) -> list[int | None]:
+    """The model's label for each class of a dataset, or None. It warns of the classes that find no match."""
+    labels = find_classes(model_classes, data_classes)
+    if all(label is None for label in labels):
+        raise InputError(
+            f"none of the dataset's classes ({listed(data_classes)}) "
+            f"is one of the model's ({listed(model_classes)})"
+        )
+    if lacking := [name for name, label in zip(data_classes, labels, strict=True) if label is None]:
+        warnings.warn(f"the model lacks these classes of the dataset: {listed(lacking)}", stacklevel=2)
+    matched = set(labels)
+    if unused := [name for label, name in enumerate(model_classes) if label not in matched]:
+        warnings.warn(f"the dataset lacks these classes of the model: {listed(unused)}", stacklevel=2)
+    return labels
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

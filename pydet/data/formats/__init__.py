@@ -1,0 +1,1 @@
+"""One reader for each label format. Each turns its files into `Labels`, and opens no picture."""
