@@ -1,31 +1,155 @@
-"""Models on disk."""
+"""Models on disk. docs/training.md describes the format."""
 
+import json
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save as serialise
+from torch import Tensor
+
+from pydet import __version__
+from pydet.data.text import read_class_names
 from pydet.detectors import Detector
+from pydet.detectors.catalogue import detector_class
 from pydet.detectors.yolo.darknet import load_darknet
 from pydet.errors import InputError
+from pydet.files import replacing
+
+FORMAT_VERSION = 1
+
+_HEADER = "pydet"
+_TRAINING = "training/"
+_TORCHVISION_SUFFIXES = (".pth", ".pt", ".safetensors", "")
+
+
+class Checkpoint(NamedTuple):
+    """`training` holds the tensors, and `header["training"]` the numbers, that resuming needs besides."""
+
+    header: dict[str, Any]
+    weights: dict[str, Tensor]
+    training: dict[str, Tensor]
 
 
 def load(
     path: str | PathLike[str],
     *,
+    classes: Sequence[str] | None = None,
     weights: str | PathLike[str] | None = None,
     names: str | PathLike[str] | None = None,
 ) -> Detector:
-    """Reads a model, on the CPU and in evaluation mode.
+    """Reads a model, on the CPU and in evaluation mode. No code in a file is run.
 
     Args:
-        path: A darknet .cfg.
-        weights: Its .weights file, if that is not beside it.
-        names: Its class names, one a line, if they are not in a .names file beside it.
+        path: A checkpoint, a darknet .cfg, or torchvision's Faster R-CNN: its state dict's file, or
+            "fasterrcnn_resnet50_fpn" to fetch the published weights.
+        classes: Other classes, to fine-tune the model on.
+        weights: A darknet model's .weights file, if that is not beside it.
+        names: A file of class names, one a line, for a darknet or torchvision model.
 
     Raises:
         InputError: If a file is malformed or unsupported, or the files do not belong together.
         OSError: If a file cannot be opened.
     """
+    with torch.random.fork_rng(devices=[]):
+        model = _load(Path(path), Path(weights) if weights else None, Path(names) if names else None)
+    return (model if classes is None else model.with_classes(classes)).eval()
+
+
+def save(model: Detector, path: str | PathLike[str]) -> None:
+    """Writes the weights, the settings and the class names as safetensors: whole, or not at all."""
     path = Path(path)
-    if path.suffix.lower() != ".cfg":
-        raise InputError(f"{path}: not a model that pydet can load; give the .cfg of a darknet model")
-    return load_darknet(path, Path(weights) if weights else None, Path(names) if names else None)
+    if path.is_dir():
+        raise InputError(f"{path}: a checkpoint needs a file's name, and this is a folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_checkpoint(path, Checkpoint(header_of(model), model.state_dict(), {}))
+
+
+def header_of(model: Detector) -> dict[str, Any]:
+    return {
+        "format": FORMAT_VERSION,
+        "version": __version__,
+        "detector": model.kind,
+        "classes": model.classes,
+        "config": model.config(),
+    }
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    tensors = checkpoint.weights | {_TRAINING + name: value for name, value in checkpoint.training.items()}
+    dense = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    with replacing(path) as partial:
+        partial.write_bytes(serialise(dense, {_HEADER: json.dumps(checkpoint.header)}))
+
+
+def read_checkpoint(path: Path) -> Checkpoint | None:
+    """None for a file that pydet did not write."""
+    with path.open("rb") as file:
+        if file.read(9)[8:] != b"{" and path.suffix.lower() != ".safetensors":
+            return None
+    try:
+        with safe_open(path, "pt") as stored:
+            if _HEADER not in (stored.metadata() or {}):
+                return None
+            header = json.loads(stored.metadata()[_HEADER])
+            version = header["format"]
+            tensors = {name: stored.get_tensor(name) for name in stored.offset_keys()}
+    except (SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise InputError(f"{path}: the checkpoint is damaged or cut short ({error})") from error
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has format {version!r:.20}, and this pydet reads {FORMAT_VERSION}; upgrade it"
+        )
+    training = {
+        name.removeprefix(_TRAINING): tensors.pop(name) for name in [*tensors] if name.startswith(_TRAINING)
+    }
+    return Checkpoint(header, tensors, training)
+
+
+def _load(path: Path, weights: Path | None, names: Path | None) -> Detector:
+    if path.suffix.lower() == ".cfg":
+        return load_darknet(path, weights, names)
+    if weights is not None:
+        raise InputError(f"{path}: only a darknet .cfg takes separate weights")
+    is_name = str(path).startswith("fasterrcnn_") and not path.suffix and not path.exists()
+    if not is_name and (checkpoint := read_checkpoint(path)):
+        if names is not None:
+            raise InputError(f"{path}: a checkpoint has its own class names, and takes no others")
+        return _build(checkpoint, path)
+    if path.suffix.lower() not in _TORCHVISION_SUFFIXES:
+        raise InputError(
+            f"{path}: not a model that pydet can load; give the .cfg of a darknet model, or a checkpoint"
+        )
+
+    from pydet.detectors.rcnn import from_torchvision  # It brings timm, which darknet's models do without.
+
+    classes = read_class_names(names) if names else None
+    return (
+        from_torchvision.by_name(str(path), classes) if is_name else from_torchvision.from_file(path, classes)
+    )
+
+
+def _build(checkpoint: Checkpoint, path: Path) -> Detector:
+    header = checkpoint.header
+    try:
+        kind = detector_class(header["detector"])
+        # Nothing is allocated until the tensors have confirmed the sizes in the header.
+        with torch.device("meta"):
+            expected = kind.from_config(header["classes"], header["config"]).state_dict()
+        _check_weights(checkpoint.weights, expected)
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path}: not a usable checkpoint: {error}") from error
+    model = kind.from_config(header["classes"], header["config"])
+    model.load_state_dict(checkpoint.weights)
+    return model
+
+
+def _check_weights(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
+    for name in sorted(weights.keys() | expected.keys()):
+        if name not in weights or name not in expected or weights[name].shape != expected[name].shape:
+            raise InputError(f"its tensor {name} does not fit its settings")
+        if not weights[name].isfinite().all():
+            raise InputError(f"its tensor {name} has values that are not finite")

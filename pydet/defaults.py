@@ -6,4 +6,6 @@ MAX_DET = 300
 
 VAL_CONF = 0.001
 
+SEARCH_SIZE = 640
+
 DETECTORS = ("yolo", "faster-rcnn", "fast-rcnn", "rcnn", "sliding-window", "localizer", "landmarks")

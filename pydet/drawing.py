@@ -1,7 +1,10 @@
 """Pictures of detections."""
 
 import colorsys
+import math
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from os import PathLike
 
@@ -20,6 +23,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _CAPTION_ROWS = 3
+_SHEET_GAP = 4
 
 
 def draw(image: ImageSource, found: Detections, *, font: str | PathLike[str] | None = None) -> Image.Image:
@@ -35,7 +39,7 @@ def draw(image: ImageSource, found: Detections, *, font: str | PathLike[str] | N
 
     found = found[found.boxes.isfinite().all(dim=1)]
     found = found[found.scores.argsort(descending=True, stable=True)]
-    colours = [_class_colour(label) for label in found.labels.tolist()]
+    colours = [class_colour(label) for label in found.labels.tolist()]
     boxes = [_within(box, picture.size) for box in found.boxes.tolist()]
 
     # Worst first, so that the best are on top.
@@ -57,7 +61,25 @@ def draw(image: ImageSource, found: Detections, *, font: str | PathLike[str] | N
     return picture
 
 
-def _class_colour(label: int) -> Colour:
+def draw_sheet(
+    images: Sequence[ImageSource], detections: Sequence[Detections], columns: int = 3, side: int = 480
+) -> Image.Image:
+    """Several drawn pictures in a grid of squares."""
+    columns = min(columns, len(images))
+    pitch = side + _SHEET_GAP
+    size = columns * pitch - _SHEET_GAP, math.ceil(len(images) / columns) * pitch - _SHEET_GAP
+    sheet = Image.new("RGB", size, "white")
+    for index, (source, found) in enumerate(zip(images, detections, strict=True)):
+        image = read_image(source)
+        scale = side / max(image.size)
+        points = None if found.keypoints is None else found.keypoints * scale
+        scaled = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+        picture = draw(scaled, replace(found, boxes=found.boxes * scale, keypoints=points))
+        sheet.paste(picture, (index % columns * pitch, index // columns * pitch))
+    return sheet
+
+
+def class_colour(label: int) -> Colour:
     """Steps of the golden ratio keep hues far apart. All are light enough to carry black text."""
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.6, 1))
 

@@ -25,3 +25,8 @@ def detectors_extra() -> Iterator[None]:
             'run pip install ".[detectors]" in pydet\'s source folder',
             name=error.name,
         ) from error
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which in a name could break the line or steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

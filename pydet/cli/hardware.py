@@ -1,13 +1,26 @@
 """--device and --threads."""
 
+import ctypes
+import platform
+
 import torch
 
 from pydet.errors import InputError
 from pydet.ops._library import cuda_problem
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-def choose_hardware(name: str, threads: int | None) -> torch.device:
-    """Sets the thread count, and gives the named device once it is known to be usable."""
+
+def keep_freed_memory() -> None:
+    """glibc would hand each step's activations back to the system, and fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def choose_hardware(name: str | None, threads: int | None) -> torch.device:
+    """Sets the thread count, and gives the named device once it is known to be usable, or else the best."""
+    name = name or ("cuda" if torch.cuda.is_available() and not cuda_problem() else "cpu")
     if threads is not None:
         torch.set_num_threads(threads)
     try:

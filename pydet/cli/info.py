@@ -18,7 +18,6 @@ _DETECTORS_EXTRA = {
     "rich": "rich",
     "safetensors": "safetensors",
     "sklearn": "scikit-learn",
-    "scipy": "scipy",
     "timm": "timm",
     "torchvision": "torchvision",
     "typer": "typer",

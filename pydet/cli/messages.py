@@ -2,12 +2,10 @@
 
 import sys
 
+from pydet.errors import printable
+
 USER_ERROR = 2
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, which in a name could break the line or steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+INTERRUPTED = 130
 
 
 def complain(error: Exception) -> None:

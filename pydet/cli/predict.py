@@ -4,13 +4,13 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import count
 from pathlib import Path
 
-from pydet.cli.messages import USER_ERROR, complain, printable
+from pydet.cli.messages import USER_ERROR, complain
 from pydet.data.images import list_images, read_image
 from pydet.drawing import draw
-from pydet.errors import InputError, detectors_extra
+from pydet.errors import InputError, detectors_extra, printable
+from pydet.files import claim_new
 from pydet.structures import Detections
 
 with detectors_extra():
@@ -71,17 +71,11 @@ def _progress_bar() -> Progress:
 
 
 def _save_as_new(picture: Image, folder: Path, source: Path) -> Path:
-    """Saves as dog.jpg, or dog-2.jpg and so on. Exclusive creation means that no file is ever replaced."""
-    suffix = source.suffix if source.suffix.lower() in _KEPT_SUFFIXES else ".png"
-    names = (source.stem + (f"-{number}" if number > 1 else "") + suffix for number in count(1))
-    while True:
-        path = folder / next(names)
-        try:
-            with path.open("xb") as file:
-                picture.save(file, "PNG" if suffix.lower() == ".png" else "JPEG", quality=95)
-        except FileExistsError:
-            continue
-        return path
+    path = claim_new(
+        folder / (source.name if source.suffix.lower() in _KEPT_SUFFIXES else f"{source.stem}.png")
+    )
+    picture.save(path, quality=95)
+    return path
 
 
 def _json_line(path: Path, found: Detections) -> str:

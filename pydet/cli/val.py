@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from pydet.cli.messages import printable
+from pydet.errors import printable
 from pydet.data.dataset import Dataset
 from pydet.data.reading import read_for_evaluation
 from pydet.engine.metrics.scores import FIGURES, Scores
@@ -25,8 +25,8 @@ _LINES = {
 }
 
 
-def read_scorable(path: Path, split: str | None, images: Path | None) -> Dataset:
-    data = read_for_evaluation(path, split, images=images)
+def read_scorable(path: Path, split: str | None, images: Path | None, keypoints: bool) -> Dataset:
+    data = read_for_evaluation(path, split, images, keypoints)
     if all(sample.ignored.all() for sample in data):
         where = f"the {data.split} split" if data.split else "the dataset"
         raise InputError(f"{path}: {where} has no labelled objects to score against")

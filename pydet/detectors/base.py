@@ -32,6 +32,7 @@ class Detector(nn.Module, ABC):
 
     kind: ClassVar[str]
     """Its name in commands and checkpoints."""
+    uses_keypoints: ClassVar[bool] = False
     settings: Any
 
     def __init__(self, classes: Sequence[str], input_format: InputFormat) -> None:
@@ -152,6 +153,19 @@ class Detector(nn.Module, ABC):
             name: value for name, value in self.state_dict().items() if value.shape == resized[name].shape
         }
         model.load_state_dict(kept, strict=False)
+        return model.train(self.training)
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Detector":
+        """The same weights under other settings, such as another size."""
+        if not changes:
+            return self
+        if unknown := changes.keys() - self.config().keys():
+            raise InputError(f"this model has no setting {min(unknown)!r}; it has {', '.join(self.config())}")
+        model = self.from_config(self.classes, self.config() | dict(changes))
+        try:
+            model.load_state_dict(self.state_dict())
+        except RuntimeError as error:
+            raise InputError(f"the model's weights do not fit a change of {', '.join(changes)}") from error
         return model.train(self.training)
 
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import distributed
 
 from pydet import defaults
 from pydet.data.classes import match_classes
 from pydet.data.dataset import as_dataset
 from pydet.detectors.base import Detector, check_limits
+from pydet.engine import processes
 from pydet.engine.metrics.records import detection_rows, object_rows
 from pydet.engine.metrics.scores import Scores, score
 from pydet.errors import InputError
@@ -54,7 +55,7 @@ def evaluate(
         raise InputError("there are no pictures to score")
     labels, names = _common_labels(model.classes, dataset.classes)
 
-    outcomes, share = [], _own_share(len(dataset))
+    outcomes, share = [], range(processes.rank(), len(dataset), processes.count())
     for start in range(0, len(share), batch):
         images = share[start : start + batch]
         samples = [_with_labels(dataset[image], labels) for image in images]
@@ -69,7 +70,8 @@ def evaluate(
         if progress is not None:
             progress(len(outcomes) / len(share))
 
-    outcomes = _of_all_processes(outcomes)
+    # In the dataset's order, which breaks ties between scores.
+    outcomes = sorted(chain(*processes.from_all(outcomes)), key=attrgetter("image"))
     objects = np.concatenate([outcome.objects for outcome in outcomes])
     detections = np.concatenate([outcome.detections for outcome in outcomes])
     measured = [pair for outcome in outcomes for pair in outcome.measured]
@@ -90,22 +92,3 @@ def _common_labels(
 
 def _with_labels(sample: Sample, labels: torch.Tensor) -> Sample:
     return replace(sample, labels=labels[sample.labels])
-
-
-def _is_distributed() -> bool:
-    return distributed.is_available() and distributed.is_initialized()
-
-
-def _own_share(count: int) -> range:
-    if not _is_distributed():
-        return range(count)
-    return range(distributed.get_rank(), count, distributed.get_world_size())
-
-
-def _of_all_processes(outcomes: list[_Outcome]) -> list[_Outcome]:
-    """In the dataset's order, which breaks ties between scores."""
-    if not _is_distributed():
-        return outcomes
-    shares: list[list[_Outcome]] = [[] for _ in range(distributed.get_world_size())]
-    distributed.all_gather_object(shares, outcomes)
-    return sorted((outcome for share in shares for outcome in share), key=attrgetter("image"))

@@ -1,16 +1,23 @@
 """The commands' arguments and help, a module for each. None imports torch until it runs."""
 
-from importlib import import_module
-from pkgutil import iter_modules
+import typer
 
-from pydet.errors import InputError, detectors_extra
-
-with detectors_extra():
-    import typer
+from pydet.cli.commands import anchors, data, demo, export, info, predict, propose, train, val
+from pydet.errors import InputError
 
 app = typer.Typer(help="Find objects in pictures.", add_completion=False, pretty_exceptions_enable=False)
-for module in iter_modules(__path__):
-    app.command()(getattr(import_module(f"{__name__}.{module.name}"), module.name))
+for command in (
+    demo.demo,
+    predict.predict,
+    train.train,
+    val.val,
+    export.export,
+    data.data,
+    anchors.anchors,
+    propose.propose,
+    info.info,
+):
+    app.command()(command)
 
 
 def run(arguments: list[str]) -> int:

@@ -7,7 +7,7 @@ from typer import Option
 
 from pydet import defaults
 from pydet.cli import options
-from pydet.cli.messages import printable
+from pydet.errors import printable
 
 
 def export(

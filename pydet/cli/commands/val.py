@@ -33,7 +33,7 @@ def val(
 
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
-    dataset = read_scorable(data, split, images)
+    dataset = read_scorable(data, split, images, detector.uses_keypoints)
     run = partial(evaluate, detector, dataset, conf=conf, iou=iou, max_det=max_det, size=size, batch=batch)
     report(run, dataset.split, as_json)
     return 0

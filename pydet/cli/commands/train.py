@@ -1,0 +1,71 @@
+"""`pydet train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pydet import defaults
+from pydet.cli import options
+
+
+def train(
+    detector: Annotated[str, Argument(metavar="DETECTOR", help=", ".join(defaults.DETECTORS))],
+    data: options.Data,
+    split: options.Split = None,
+    val_split: Annotated[str | None, Option(help="The part that chooses the best weights.")] = None,
+    hold_out: Annotated[
+        float | None, Option(help="The fraction to validate on for want of such a part, if not 0.1.")
+    ] = None,
+    images: options.Images = None,
+    preset: Annotated[str | None, Option(help="default for CPUs, large for GPUs, or paper.")] = None,
+    backbone: Annotated[str | None, Option(help="A timm model, such as resnet18.a1_in1k.")] = None,
+    backbone_weights: Annotated[
+        Path | None, Option(metavar="FILE", help="The backbone's weights, in place of a download.")
+    ] = None,
+    scratch: Annotated[bool, Option("--scratch", help="Start the backbone from random weights.")] = False,
+    start: Annotated[Path | None, Option("--from", metavar="MODEL", help="A model to fine-tune.")] = None,
+    weights: options.Weights = None,
+    names: options.Names = None,
+    size: options.Size = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change any setting of the detector.")
+    ] = None,
+    epochs: Annotated[int | None, Option(min=1, help="The budget, in passes over the data.")] = None,
+    minutes: Annotated[float | None, Option(help="The budget, in time.")] = None,
+    batch: Annotated[int | None, Option(min=1, help="Pictures in a step, over all processes.")] = None,
+    lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
+    workers: Annotated[int | None, Option(min=0, max=256, help="Processes that prepare examples.")] = None,
+    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="Fixes all that is random.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with a run that was interrupted.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run's folder, if not a new one in runs.")
+    ] = None,
+    device: Annotated[
+        str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if there is one.")
+    ] = None,
+    threads: options.Threads = None,
+) -> int:
+    """Train a detector on labelled pictures."""
+    from pydet.cli.hardware import choose_hardware, keep_freed_memory
+    from pydet.cli.train import Recipe, parse_changes, run_folder, train_and_report
+    from pydet.data.reading import read_for_training
+
+    settings = parse_changes(changes or [], backbone=backbone, size=size)
+    recipe = Recipe(detector, preset, settings, backbone_weights, scratch, start, weights, names)
+    hardware = choose_hardware(device, threads)
+    folder = run_folder(out, detector, resume)
+    dataset, val = read_for_training(data, split, val_split, images, recipe.kind.uses_keypoints)
+    model = recipe.model(dataset.classes, seed or 0, folder.last if resume else None)
+    keep_freed_memory()
+    plan = {
+        "epochs": epochs,
+        "minutes": minutes,
+        "batch": batch,
+        "lr": lr,
+        "seed": seed,
+        "hold_out": hold_out,
+    }
+    return train_and_report(
+        model, dataset, val, folder, workers=workers, device=hardware, resume=resume, **plan
+    )

@@ -1,0 +1,140 @@
+"""One gradient step, in one process or several, and the running average of the weights."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pydet.detectors.stages import Descent
+from pydet.engine import processes
+from pydet.errors import InputError
+from pydet.nn.losses import Mean
+from pydet.structures import Targets
+
+_WARM_UP = 0.04
+_FINAL_RATE = 0.01
+_LONGEST_GRADIENT = 10.0
+_AVERAGED_PART = 1 / 12  # of the steps so far
+_ABSURD_LOSS = 1e6
+
+
+class DivergedError(InputError):
+    """The loss or its gradient is no longer a usable number."""
+
+
+def rate_factor(progress: float) -> float:
+    """A linear warm-up, and half a cosine down."""
+    cosine = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2
+    return min(1.0, 0.1 + progress / _WARM_UP) * cosine
+
+
+class _Loss(nn.Module):
+    """DistributedDataParallel follows only what happens in `forward`."""
+
+    def __init__(self, model: nn.Module, stage: Descent) -> None:
+        super().__init__()
+        self.model, self.stage = model, stage
+
+    def forward(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
+        return self.stage.loss(images, targets)
+
+
+class Optimiser:
+    """AdamW with clipped gradients, and on a GPU mixed precision."""
+
+    def __init__(self, model: nn.Module, stage: Descent, lr: float, device: torch.device) -> None:
+        self._device = device
+        self._trained = {name: value for name, value in model.named_parameters() if value.requires_grad}
+        self._loss: nn.Module = _Loss(model, stage)
+        if processes.is_shared():
+            self._loss = DistributedDataParallel(self._loss, find_unused_parameters=True)
+        self._adam = torch.optim.AdamW(
+            _groups(self._trained, stage, lr), fused=device.type in ("cpu", "cuda")
+        )
+
+        on_gpu = device.type == "cuda"
+        needs_scaling = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
+        self._autocast = torch.autocast("cuda", torch.float16 if needs_scaling else torch.bfloat16, on_gpu)
+        self._scaler = torch.amp.GradScaler(enabled=needs_scaling)
+
+        stored = model.state_dict()
+        buffers = {name for name, value in model.named_buffers() if value.is_floating_point()}
+        self._live = {name: stored[name] for name in stored if name in buffers or name in self._trained}
+        self._average = {name: value.clone() for name, value in self._live.items()}
+
+    def step(self, images: Tensor, targets: Targets, step: int, progress: float) -> dict[str, float]:
+        """Gives the terms of the loss over the joint batch of all processes."""
+        with self._autocast:
+            terms: dict[str, Mean] = self._loss(images, targets)
+        own = torch.stack([term.total.float() for term in terms.values()])
+        counts = torch.stack([torch.as_tensor(term.count).to(own) for term in terms.values()])
+        totals, counts = processes.summed(torch.stack([own.detach(), counts]))
+        counts = counts.clamp(min=1)
+
+        self._adam.zero_grad()
+        # DistributedDataParallel averages the processes' gradients, where the joint batch's is their sum.
+        self._scaler.scale((own / counts).sum() * processes.count()).backward()
+        self._scaler.unscale_(self._adam)
+        length = nn.utils.clip_grad_norm_(self._trained.values(), _LONGEST_GRADIENT, foreach=True)
+        *means, length = torch.cat([totals / counts, length.view(1)]).tolist()
+        if not (sum(means) < _ABSURD_LOSS and (math.isfinite(length) or self._scaler.is_enabled())):
+            raise DivergedError(f"training diverged at step {step + 1}, where the loss is {sum(means):.3g}")
+
+        for group in self._adam.param_groups:
+            group["lr"] = group["peak_lr"] * rate_factor(progress)
+        self._scaler.step(self._adam)
+        self._scaler.update()
+        weight = 1 / (1 + step * _AVERAGED_PART)
+        torch._foreach_lerp_(list(self._average.values()), list(self._live.values()), weight)
+        return dict(zip(terms, means, strict=True))
+
+    def adopt_average(self) -> None:
+        processes.copy_from_first(self._average.values())  # Batch norm's statistics differ between processes.
+        for name, value in self._live.items():
+            value.copy_(self._average[name])
+
+    @contextmanager
+    def averaged(self) -> Iterator[dict[str, Tensor]]:
+        """Gives the model its average weights for a while. The result is all that `restore` needs."""
+        latest = {name: value.clone() for name, value in self._live.items()}
+        state = {f"latest/{name}": value for name, value in latest.items()}
+        for name, parameter in self._trained.items():
+            state |= {f"{key}/{name}": value for key, value in self._adam.state.get(parameter, {}).items()}
+        self.adopt_average()
+        try:
+            yield state | {"scale": torch.tensor(self._scaler.get_scale())}
+        finally:
+            for name, value in self._live.items():
+                value.copy_(latest[name])
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Goes on from `averaged`, given a model that had the average weights when this was made."""
+        for name, value in self._live.items():
+            value.copy_(state[f"latest/{name}"])
+        for name, parameter in self._trained.items():
+            if f"step/{name}" in state:
+                # The fused step needs moments that are laid out in memory as their parameter is.
+                moments = {
+                    key: torch.empty_like(parameter).copy_(state[f"{key}/{name}"])
+                    for key in ("exp_avg", "exp_avg_sq")
+                }
+                self._adam.state[parameter] = moments | {
+                    "step": state[f"step/{name}"].to(self._device, copy=True)
+                }
+        if self._scaler.is_enabled():
+            self._scaler = torch.amp.GradScaler(init_scale=float(state["scale"]))
+
+
+def _groups(parameters: Mapping[str, nn.Parameter], stage: Descent, lr: float) -> list[dict[str, object]]:
+    """Biases and norms do not decay."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in parameters.items():
+        factor = next((factor for start, factor in stage.lr_factors.items() if name.startswith(start)), 1.0)
+        groups.setdefault((lr * factor, stage.weight_decay * (parameter.ndim > 1)), []).append(parameter)
+    return [
+        {"params": members, "peak_lr": peak, "weight_decay": decay}
+        for (peak, decay), members in groups.items()
+    ]

@@ -1,0 +1,173 @@
+"""Takes a detector through its stages, and scores, logs and saves it on the way."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pydet.checkpoints import Checkpoint, header_of, write_checkpoint
+from pydet.data.dataset import Dataset
+from pydet.data.training_set import TrainingSet
+from pydet.detectors.base import Detector, evaluating
+from pydet.detectors.stages import Allowance, Descent, Fit
+from pydet.engine import processes
+from pydet.engine.batches import Batches, own_turns
+from pydet.engine.display import Display
+from pydet.engine.evaluation import evaluate
+from pydet.engine.metrics.scores import FIGURES, Scores
+from pydet.engine.optimiser import DivergedError, Optimiser
+from pydet.engine.plan import Plan, Position
+from pydet.engine.run_folder import RunFolder
+from pydet.engine.schedule import Schedule
+
+_NOTES = "notes/"
+_SCORING_NOISE = 0.15  # About how far a score from a single picture strays.
+
+
+class Run:
+    """
+    Attributes:
+        folder: None where nothing is to be written.
+        best: The weights that have scored best.
+        scores: Theirs, if they were scored since the run was last started.
+    """
+
+    def __init__(
+        self,
+        model: Detector,
+        data: Dataset,
+        val: Dataset | None,
+        plan: Plan,
+        folder: RunFolder | None,
+        display: Display,
+        workers: int,
+    ) -> None:
+        self.model, self.data, self.val, self.plan = model, TrainingSet(data), val, plan
+        self.folder, self.display, self.workers = folder, display, workers
+        self.device = next(model.parameters()).device
+        self.stages = model.stages()
+        self.position = Position()
+        self.best: dict[str, Tensor] | None = None
+        self.scores: Scores | None = None
+        self._optimiser_state: dict[str, Tensor] = {}
+
+    def restore(self, last: Checkpoint, best: Checkpoint | None) -> None:
+        self.model.load_state_dict(last.weights)
+        self.position = Position(**last.header["training"])
+        self.best = best.weights if best else None
+        for name, value in last.training.items():
+            (self.data.notes if name.startswith(_NOTES) else self._optimiser_state)[
+                name.removeprefix(_NOTES)
+            ] = value
+
+    def finish(self) -> None:
+        """Runs the stages that are left, and leaves the best weights in the model."""
+        position = self.position
+        self._started = time.monotonic() - position.seconds
+        while position.stage < len(self.stages):
+            stage = self.stages[position.stage]
+            seconds = self.plan.seconds_for(self.stages, position.stage, position.stage_start)
+            with self.display.stage(stage.name):
+                row = (
+                    self._descend(stage, seconds) if isinstance(stage, Descent) else self._fit(stage, seconds)
+                )
+                position.stage, position.step = position.stage + 1, 0
+                self._report(
+                    {"stage": stage.name, **row}, stage.validated or position.stage == len(self.stages)
+                )
+            position.stage_start = self._now()
+            self._save({})
+        if self.best is not None:
+            self.model.load_state_dict(self.best)
+
+    def _now(self) -> float:
+        """By the first process's clock, so that all take the same decisions."""
+        return processes.from_first(time.monotonic() - self._started)
+
+    def _seed(self, *more: int) -> int:
+        return int(np.random.SeedSequence([self.plan.seed, self.position.stage, *more]).generate_state(1)[0])
+
+    def _fit(self, stage: Fit, seconds: float) -> dict[str, Any]:
+        if processes.rank() == 0:
+            torch.manual_seed(self._seed())
+            with torch.no_grad(), evaluating(self.model):
+                stage.run(self.data, Allowance(seconds, self._seed(), self.display.advance_to))
+        self.data.notes = processes.from_first(self.data.notes)
+        processes.copy_from_first(self.model.state_dict().values())
+        return {}
+
+    def _descend(self, stage: Descent, seconds: float) -> dict[str, Any]:
+        position = self.position
+        size = max(self.plan.batch or stage.batch, processes.count())
+        epochs = self.plan.epochs_for(self.stages, stage)
+        scored = len(self.val) if self.val and stage.validated else 0
+        schedule = Schedule(len(self.data), scored, size, epochs, seconds, position.stage_start, self._now())
+        optimiser = Optimiser(self.model, stage, self.plan.lr or stage.lr, self.device)
+        if position.step:
+            optimiser.restore(self._optimiser_state)
+
+        batches = Batches(self.data, stage.examples, size, (self.plan.seed, position.stage), own_turns(size))
+        losses, steps = Counter[str](), 0
+        for images, targets in batches.stream(position.step, schedule.progress, self.workers, self.device):
+            torch.manual_seed(self._seed(position.step, processes.rank()))
+            losses.update(
+                optimiser.step(images, targets, position.step, min(1, schedule.progress(position.step)))
+            )
+            position.step, steps, schedule.now = position.step + 1, steps + 1, self._now()
+            self.display.advance_to(schedule.progress(position.step))
+
+            row = {"step": position.step, "epoch": position.step * size / len(self.data)}
+            row |= {"loss": losses.total() / steps} | {
+                f"loss/{name}": losses[name] / steps for name in losses
+            }
+            if schedule.progress(position.step) >= 1:
+                break
+            if schedule.report_is_due(position.step):
+                scoring = stage.validated and schedule.scoring_is_due(position.step)
+                with optimiser.averaged() as state:
+                    self._report({"stage": stage.name, **row}, scoring)
+                    self._save(state)
+                schedule.reported(self._now(), scoring)
+                losses, steps = Counter[str](), 0
+        optimiser.adopt_average()
+        return row
+
+    def _report(self, row: dict[str, Any], scoring: bool) -> None:
+        if not all(value.isfinite().all() for value in self.model.state_dict().values()):
+            raise DivergedError(f"training diverged in the {row['stage']} stage: some weights are not finite")
+        if scoring:
+            row |= self._score()
+        self.position.history.append({"seconds": self._now(), **row})
+        self.display.row(self.position.history[-1])
+
+    def _score(self) -> dict[str, float]:
+        """Keeps the weights unless earlier ones scored better by more than chance: later ones know more."""
+        if self.val is None:
+            self._keep(None)
+            return {}
+        scores = evaluate(self.model, self.val, batch=1 if self.device.type == "cpu" else 16)
+        merit, top = self.model.merit(scores), self.position.top_merit
+        if top is None or merit >= top - _SCORING_NOISE / math.sqrt(len(self.val)):
+            self._keep(scores)
+        self.position.top_merit = merit if top is None else max(top, merit)
+        shown = [name for name in scores if name in ("ap", "ap50") or name not in FIGURES]
+        return {f"val {name}": scores[name] for name in shown}
+
+    def _keep(self, scores: Scores | None) -> None:
+        self.best = {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
+        self.scores = scores
+        if self.folder is not None:
+            write_checkpoint(self.folder.best, Checkpoint(header_of(self.model), self.best, {}))
+
+    def _save(self, optimiser_state: dict[str, Tensor]) -> None:
+        self.position.seconds = self._now()
+        if self.folder is not None:
+            header = header_of(self.model) | {"training": asdict(self.position)}
+            tensors = optimiser_state | {_NOTES + name: value for name, value in self.data.notes.items()}
+            write_checkpoint(self.folder.last, Checkpoint(header, self.model.state_dict(), tensors))
+            self.folder.write_metrics(self.position.history)

@@ -1,0 +1,29 @@
+import torch
+from darknet_files import conv, head, net, red_square, write_model, write_red_finder
+
+import pydet
+from pydet.data.shapes import generate_shapes
+
+
+def test_a_class_that_stays_is_still_found(tmp_path):
+    model = pydet.load(write_red_finder(tmp_path), classes=["green", "yellow", "Red"])
+    found = model.predict(red_square())[0]
+    assert (found.names, found.boxes.tolist()) == (["Red"], [[64, 16, 96, 32]])
+
+
+def test_it_learns_new_classes_and_its_checkpoint_needs_no_darknet_file(tmp_path):
+    layers = [conv(16, 3, stride=2), conv(32, 3, stride=2), conv(32, 3, stride=2), conv(32, 3)]
+    cfg = write_model(tmp_path, net(64, 64), *layers, head(anchors="14,14, 24,24"))
+    data, test = (generate_shapes(count, size=64, seed=count, objects=(1, 2)) for count in (200, 30))
+    model = pydet.load(cfg, classes=data.classes)
+    pydet.train(model, data, epochs=6, lr=1e-2, workers=0)
+    assert pydet.evaluate(model, test)["ap50"] > 0.2
+
+    pydet.save(model, tmp_path / "tuned.safetensors")
+    cfg.unlink()
+    before, after = (
+        m.predict(test[0].image, conf=0.01)[0] for m in (model, pydet.load(tmp_path / "tuned.safetensors"))
+    )
+    assert len(before) > 0
+    assert torch.equal(before.boxes, after.boxes)
+    assert before.names == after.names

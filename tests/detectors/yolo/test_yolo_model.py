@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+import pydet
+from pydet.data.shapes import generate_shapes
+
+TINY = {"pretrained": False, "backbone": "test_resnet", "size": 64, "width": 24}
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [("default", {"mosaic": 0}), ("paper", {"anchors": 1}), ("paper", {"anchors": 3})],
+)
+def test_it_learns_to_find_shapes(preset, changes):
+    data, test = (generate_shapes(count, size=64, seed=count, objects=(0, 2)) for count in (200, 30))
+    torch.manual_seed(0)
+    strides = (8, 16) if preset == "default" else (16,)
+    model = pydet.YOLO(data.classes, preset, **TINY, strides=strides, **changes)
+    pydet.train(model, data, epochs=6, batch=8, lr=5e-3, workers=0)
+    assert pydet.evaluate(model, test)["ap50"] > 0.25
+
+
+def test_the_paper_preset_has_one_grid_with_a_box_pc_and_the_classes_for_each_anchor():
+    model = pydet.YOLO(["a", "b", "c"], "paper", **TINY, anchors=2)
+    images = torch.rand(2, 3, 64, 96)
+    for mode in True, False:
+        assert [raw.shape for raw in model.train(mode)(images)] == [(2, 2 * (5 + 3), 2, 3)]
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_users_own_loop_reaches_every_parameter(device, preset, autocast):
+    model = pydet.YOLO(["a", "b"], preset, **TINY).to(device)
+    targets = [{"boxes": [[5, 5, 40, 30]], "labels": [1]}, {"boxes": [], "labels": []}]
+    with torch.autocast(device, torch.bfloat16, enabled=autocast):
+        losses = model.loss(torch.rand(2, 3, 64, 64, device=device), targets)
+    sum(losses.values()).backward()
+    assert losses.keys() == {"box", "object", "class"}
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_other_classes_keep_all_but_the_last_layers():
+    model = pydet.YOLO(["a", "b"], **TINY)
+    model.anchors *= 2
+    old, new = model.state_dict(), model.with_classes(["c", "d"]).state_dict()
+    changed = {name for name in old if not torch.equal(old[name], new[name])}
+    assert changed == {f"network.heads.{level}.1.weight" for level in range(3)}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"strides": (8, 32)}, "twice the one before"),
+        ({"classic": True}, "single grid"),
+        ({"size": 100}, "multiple of 32"),
+        ({"anchors": 0}, "anchors must be from 1"),
+        ({"colour": 1}, "no setting 'colour'"),
+        ({"preset": "huge"}, "one of default, large, paper"),
+        ({"backbone": "hf-hub:some/model"}, "not a timm model"),
+    ],
+)
+def test_bad_settings(changes, message):
+    with pytest.raises(pydet.InputError, match=message):
+        pydet.YOLO(["a"], **TINY | changes)
