@@ -1,0 +1,165 @@
+"""Faster R-CNN (Ren et al., 2015), on one feature map or on a pyramid (Lin et al., 2017).
+
+Fast R-CNN waits for selective search, which learns nothing. Here a small network proposes the regions from
+the maps that the head pools from, and both train at once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.profiler import record_function
+
+from pydet.detectors.base import Detector
+from pydet.detectors.presets import choose_settings
+from pydet.detectors.rcnn.region_head import RegionHead, RegionOutputs
+from pydet.detectors.rcnn.rpn import AnchorOutputs, RegionProposalNetwork, proposal_loss, propose
+from pydet.detectors.rcnn.shared_settings import SharedSettings
+from pydet.detectors.stages import Stage
+from pydet.errors import InputError
+from pydet.nn.backbone import Pretrained
+from pydet.nn.losses import Mean
+from pydet.structures import Detections, Targets
+
+
+@dataclass(frozen=True)
+class Settings(SharedSettings):
+    """docs/detectors/faster-rcnn.md describes each."""
+
+    strides: tuple[int, ...] = (8, 16, 32)
+    pooling: str = "align"
+    regions: int = 96
+    background_from: float = 0.0
+    anchor_sizes: tuple[tuple[float, ...], ...] = ((20, 32), (50, 80), (128, 224))
+    anchor_ratios: tuple[float, ...] = (0.5, 1.0, 2.0)
+    candidates: int = 400
+    proposals: int = 200
+    training_candidates: int = 400
+    training_proposals: int = 300
+    hidden_classes: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sizes, ratios, counts = self.anchor_sizes, self.anchor_ratios, (1, 100_000)
+        self._require(candidates=counts, proposals=counts, hidden_classes=(0, 100_000))
+        self._require(training_candidates=counts, training_proposals=counts)
+        lengths = {len(level) if isinstance(level, tuple) else 0 for level in sizes}
+        if len(lengths) != 1 or 0 in lengths or min(map(min, sizes)) < 4:
+            raise InputError(f"anchor_sizes must list equally many sides from 4 for each level, got {sizes}")
+        if not ratios or not all(1 / 8 <= ratio <= 8 for ratio in ratios):
+            raise InputError(f"anchor_ratios must be one or more numbers from 1/8 to 8, got {ratios}")
+        if self.pooling == "max" and min(len(sizes), len(self.strides)) > 1:
+            raise InputError("max pooling takes a single map, so anchor_sizes must have a single level")
+
+
+PRESETS = {
+    "default": Settings(),
+    "large": Settings(
+        backbone="resnet50.a1_in1k",
+        frozen_norm=True,
+        size=800,
+        keep_proportions=True,
+        strides=(4, 8, 16, 32),
+        width=256,
+        pyramid_norm=False,
+        dense=1024,
+        regions=512,
+        anchor_sizes=((32,), (64,), (128,), (256,), (512,)),
+        candidates=1000,
+        proposals=1000,
+        training_candidates=2000,
+        training_proposals=2000,
+        lr=1e-4,
+    ),
+    "paper": Settings(
+        backbone="resnet18.a1_in1k",
+        frozen_norm=True,
+        size=600,
+        keep_proportions=True,
+        strides=(16,),
+        width=0,
+        pooling="max",
+        dense=4096,
+        regions=128,
+        beta=1.0,
+        anchor_sizes=((128, 256, 512),),
+        candidates=6000,
+        proposals=300,
+        training_candidates=12000,
+        training_proposals=2000,
+        zoom=1.0,
+        batch=1,
+        lr=1e-4,
+    ),
+}
+
+
+class FasterRCNN(Detector):
+    """A region proposal network and Fast R-CNN's head on shared maps.
+
+    Args:
+        preset: "default" trains well on a CPU, "large" is for GPUs, and "paper" has a single map.
+        pretrained: True for the backbone's published weights, a file that holds them, or False.
+        changes: Any of `Settings`.
+    """
+
+    kind = "faster-rcnn"
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        preset: str = "default",
+        *,
+        pretrained: Pretrained = True,
+        **changes: Any,
+    ) -> None:
+        settings = choose_settings(PRESETS, preset, pretrained, changes)
+        super().__init__(classes, settings.input_format())
+        self.settings = settings
+        self.features = settings.features(len(settings.anchor_sizes), pretrained)
+        channels, strides = self.features.channels, self.features.strides
+        self.rpn = RegionProposalNetwork(channels, settings.anchor_sizes, settings.anchor_ratios)
+        self.rpn.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.head = RegionHead(self.classes, channels, strides, settings, settings.hidden_classes)
+
+    def forward(self, images: Tensor) -> RegionOutputs:
+        """The proposals for images [B,3,H,W] in 0 to 1, and the head's raw values for each."""
+        maps, _, proposals = self._first_stage(images, self.settings.candidates, self.settings.proposals)
+        return self.head(maps, proposals)
+
+    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
+        return self.head.detections(self(images), _size(images), conf=conf, iou=iou, max_det=max_det)
+
+    def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
+        """The paper's approximate joint training: no gradient passes through the proposals' corners."""
+        counts = self.settings.training_candidates, self.settings.training_proposals
+        maps, anchor_outputs, proposals = self._first_stage(images, *counts)
+        return proposal_loss(anchor_outputs, targets) | self.head.loss_terms(maps, proposals, targets)
+
+    def stages(self) -> list[Stage]:
+        return [self.settings.descent(self.settings.augmentation(), self.loss_terms)]
+
+    def with_classes(self, classes: Sequence[str]) -> Detector:
+        """Hidden classes belong to the old classes' softmax, and go with it."""
+        if tuple(classes) == self.classes:
+            return super().with_classes(classes)
+        model = self.from_config(classes, self.config() | {"hidden_classes": 0})
+        by_class = ("head.classifier.", "head.regressor.")
+        kept = {name: value for name, value in self.state_dict().items() if not name.startswith(by_class)}
+        model.load_state_dict(kept, strict=False)
+        return model.train(self.training)
+
+    def _first_stage(
+        self, images: Tensor, before_nms: int, after_nms: int
+    ) -> tuple[list[Tensor], AnchorOutputs, Tensor]:
+        padded = self.features.padded(images)
+        maps = self.features(padded)
+        with record_function("proposals"):
+            outputs = self.rpn(maps, _size(padded))
+            return maps, outputs, propose(outputs, _size(images), before_nms, after_nms)
+
+
+def _size(images: Tensor) -> tuple[int, int]:
+    return images.shape[2], images.shape[3]

@@ -1,0 +1,145 @@
+"""Fast R-CNN's head (Girshick, 2015), which Faster R-CNN shares: a class and a better box for each region."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.profiler import record_function
+
+from pydet import ops
+from pydet.detectors.rcnn.offsets import Offsets, has_area
+from pydet.detectors.rcnn.shared_settings import SharedSettings
+from pydet.nn.losses import Mean
+from pydet.nn.sampling import lies_on_ignored, select_regions, take
+from pydet.structures import Detections, Targets
+
+BACKGROUND = 0
+UNUSED = -1
+
+_POOLED_SIDE = 7
+_SAMPLES_IN_BIN_SIDE = 2
+_FOREGROUND_FROM_IOU = 0.5
+_OFFSET_WEIGHTS = (10.0, 10.0, 5.0, 5.0)  # They bring the targets to about unit variance.
+_SMALLEST_DETECTION = 0.01
+
+
+class RegionOutputs(NamedTuple):
+    """Class 0 is the background, and class u is the model's label u - 1.
+
+    Attributes:
+        regions: [B,P,4], padded with boxes of zeros.
+        logits: [B,P,N+1].
+        offsets: [B,P,N+1,4].
+    """
+
+    regions: Tensor
+    logits: Tensor
+    offsets: Tensor
+
+
+class RegionTargets(NamedTuple):
+    """The regions [B,S,4] of a step, their classes u [B,S] or UNUSED, and their objects' boxes [B,S,4]."""
+
+    regions: Tensor
+    classes: Tensor
+    boxes: Tensor
+
+
+class RegionHead(nn.Module):
+    """Pools each region from the shared maps to 7 x 7, and passes it through two dense layers.
+
+    Args:
+        strides: Of the maps to pool from. Max pooling takes a single one.
+        hidden_classes: Further outputs that share the softmax, but are never reported.
+    """
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        channels: int,
+        strides: Sequence[int],
+        settings: SharedSettings,
+        hidden_classes: int = 0,
+    ) -> None:
+        super().__init__()
+        self.classes, self.strides, self.settings = classes, strides, settings
+        self.regression = Offsets(_OFFSET_WEIGHTS, settings.beta)
+        outputs = 1 + len(classes) + hidden_classes
+        self.fc6 = nn.Linear(channels * _POOLED_SIDE**2, settings.dense)
+        self.fc7 = nn.Linear(settings.dense, settings.dense)
+        self.classifier = nn.Linear(settings.dense, outputs)
+        self.regressor = nn.Linear(settings.dense, outputs * 4)
+        for layer, deviation in (self.classifier, 0.01), (self.regressor, 0.001):
+            nn.init.normal_(layer.weight, std=deviation)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, maps: Sequence[Tensor], regions: Tensor) -> RegionOutputs:
+        pooled = self._pool(list(maps[: len(self.strides)]), list(regions.unbind()))
+        features = self.fc7(self.fc6(pooled.flatten(1)).relu()).relu().unflatten(0, regions.shape[:2])
+        return RegionOutputs(
+            regions, self.classifier(features), self.regressor(features).unflatten(2, (-1, 4))
+        )
+
+    def _pool(self, maps: list[Tensor], regions: list[Tensor]) -> Tensor:
+        if self.settings.pooling == "max":
+            return ops.roi_pool(maps[0], regions, _POOLED_SIDE, 1 / self.strides[0])
+        strides = [float(stride) for stride in self.strides]
+        return ops.multiscale_roi_align(maps, regions, _POOLED_SIDE, strides, _SAMPLES_IN_BIN_SIDE)
+
+    def loss_terms(self, maps: Sequence[Tensor], proposals: Tensor, targets: Targets) -> dict[str, Mean]:
+        wanted = self.sample(proposals, targets)
+        return self.multi_task_loss(self(maps, wanted.regions), wanted)
+
+    def sample(self, proposals: Tensor, targets: Targets) -> RegionTargets:
+        """Draws from proposals [B,P,4] and the true boxes, by their highest IoU with an object.
+
+        foreground  from 0.5
+        background  in [background_from, 0.5), and below that if there is too little
+        """
+        settings = self.settings
+        regions = torch.cat([proposals, targets.boxes], dim=1)
+        objects = ops.match_anchors(targets.boxes, regions, _FOREGROUND_FROM_IOU, settings.background_from)
+        usable = has_area(regions) & ~lies_on_ignored(regions, targets.ignored)
+        index, filled, foreground = select_regions(
+            objects >= 0,
+            usable & (objects == ops.Matcher.BETWEEN_THRESHOLDS),
+            settings.regions,
+            settings.foreground,
+            reserve=usable & (objects == ops.Matcher.BELOW_LOW_THRESHOLD),
+        )
+        objects = take(objects, index).clamp(min=0)
+        classes = (take(targets.labels, objects) + 1).where(foreground, BACKGROUND).where(filled, UNUSED)
+        return RegionTargets(take(regions, index), classes, take(targets.boxes, objects))
+
+    def multi_task_loss(self, outputs: RegionOutputs, wanted: RegionTargets) -> dict[str, Mean]:
+        """L = -ln p_u + lambda [u >= 1] smoothL1(t^u - v), averaged over the regions."""
+        u = wanted.classes
+        log_loss = F.cross_entropy(
+            outputs.logits.float().flatten(0, 1), u.flatten(), ignore_index=UNUSED, reduction="sum"
+        )
+        t_u = outputs.offsets.take_along_dim(u.clamp(min=0)[..., None, None], dim=2).squeeze(2)
+        box_loss = self.regression.loss(t_u, wanted.regions, wanted.boxes, foreground=u >= 1)
+        count = (u != UNUSED).sum()
+        return {"class": Mean(log_loss, count), "box": Mean(self.settings.box_weight * box_loss, count)}
+
+    def detections(
+        self, outputs: RegionOutputs, image_size: tuple[int, int], *, conf: float, iou: float, max_det: int
+    ) -> list[Detections]:
+        """Each region is a candidate in each class, with that class's box. NMS goes class by class."""
+        with record_function("post-processing"):
+            shown = slice(1, 1 + len(self.classes))
+            boxes = self.regression.apply(outputs.offsets[:, :, shown], outputs.regions, image_size)
+            scores = outputs.logits.float().softmax(dim=2)[:, :, shown]
+            scores = scores.where(has_area(boxes, _SMALLEST_DETECTION), 0)
+            labels = torch.arange(len(self.classes), device=scores.device).expand_as(scores).flatten(1)
+            boxes, scores = boxes.flatten(1, 2), scores.flatten(1)
+            indices, labels, counts = ops.nms_padded(
+                boxes, scores, iou, labels=labels, score_threshold=conf, max_det=min(max_det, scores.shape[1])
+            )
+            found = []
+            for image, count in enumerate(counts.tolist()):
+                index, label = indices[image, :count], labels[image, :count]
+                found.append(Detections(boxes[image, index], scores[image, index], label, self.classes))
+        return found

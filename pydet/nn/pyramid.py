@@ -1,0 +1,52 @@
+"""A feature pyramid network (Lin et al., 2017), in which fine maps share what the coarse ones know."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pydet.nn.backbone import Backbone
+from pydet.nn.convolution import ConvBlock
+from pydet.nn.folded_module import FoldedModule
+
+
+class FeaturePyramid(FoldedModule):
+    """Maps images [B,3,H,W] to `levels` maps, the finest first.
+
+    merged_i = lateral_i(backbone_i) + upsampled merged_i+1, and map_i = output_i(merged_i)
+
+    Args:
+        width: The channels of each map. At 0 there is no pyramid, and the backbone's one map is the result.
+        levels: With fewer than the backbone has, the coarse maps only feed the fine ones. Each further level
+            takes every second pixel of the one before.
+        norm: Whether batch norm follows each convolution.
+    """
+
+    def __init__(self, backbone: Backbone, width: int, levels: int, norm: bool) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.levels = levels
+        self.channels = width or backbone.channels[0]
+        self.strides = backbone.strides[:levels]
+        """Of the maps that have a counterpart in the backbone."""
+        norm_eps = 1e-5 if norm else None
+        inputs = backbone.channels if width else ()
+        self.laterals = nn.ModuleList(ConvBlock(channels, width, 1, norm_eps=norm_eps) for channels in inputs)
+        self.outputs = nn.ModuleList(
+            ConvBlock(width, width, 3, padding=1, norm_eps=norm_eps) for _ in inputs[:levels]
+        )
+
+    def padded(self, images: Tensor) -> Tensor:
+        """Adds the mean colour below and to the right, until every stride divides the size."""
+        stride, mean = self.backbone.strides[-1], self.backbone.mean
+        margins = (0, -images.shape[3] % stride, 0, -images.shape[2] % stride)
+        return F.pad(images - mean, margins) + mean if any(margins) else images
+
+    def compute(self, images: Tensor) -> list[Tensor]:
+        maps = self.backbone(images)
+        if self.laterals:
+            merged = [lateral(features) for lateral, features in zip(self.laterals, maps, strict=True)]
+            for level in reversed(range(len(merged) - 1)):
+                merged[level] = merged[level] + F.interpolate(merged[level + 1], merged[level].shape[2:])
+            maps = [output(features) for output, features in zip(self.outputs, merged, strict=False)]
+        while len(maps) < self.levels:
+            maps.append(maps[-1][:, :, ::2, ::2])
+        return maps

@@ -1,0 +1,56 @@
+"""Chooses the few regions that a step trains on, so that the background cannot swamp the objects."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pydet import ops
+
+_IGNORED_FROM_COVER = 0.5
+
+
+class Selection(NamedTuple):
+    """S places for each image, of which some stay empty if there are too few regions.
+
+    Attributes:
+        index: [B,S], the region in each place.
+        filled: [B,S], false for an empty place, whose index means nothing.
+        foreground: [B,S].
+    """
+
+    index: Tensor
+    filled: Tensor
+    foreground: Tensor
+
+
+def select_regions(
+    foreground: Tensor, background: Tensor, count: int, foreground_share: float, reserve: Tensor | None = None
+) -> Selection:
+    """Draws `count` regions an image: foreground up to its share, then background, then from the reserve.
+
+    The three are masks [B,N] that do not overlap. No shape depends on their values, so a GPU is not awaited.
+    """
+    luck = torch.rand(foreground.shape, device=foreground.device)
+    quota = min(max(1, round(count * foreground_share)), luck.shape[1])
+    luckiest = luck.where(foreground, -1).topk(quota, dim=1).indices
+    foreground = foreground & torch.zeros_like(foreground).scatter(1, luckiest, True)
+
+    rank = 3 * foreground + 2 * background + (0 if reserve is None else reserve)
+    index = (rank + luck / 2).topk(min(count, luck.shape[1]), dim=1).indices
+    return Selection(index, rank.gather(1, index) > 0, foreground.gather(1, index))
+
+
+def lies_on_ignored(regions: Tensor, ignored: Tensor) -> Tensor:
+    """[B,N], true where one of `ignored` [B,I,4] covers half of a region [N,4] or [B,N,4].
+
+    IoU would not do: one member of a crowd has a low IoU with the crowd's box.
+    """
+    iou, areas = ops.box_iou(ignored, regions), ops.box_area(regions).unsqueeze(-2)
+    shared = iou / (1 + iou) * (ops.box_area(ignored).unsqueeze(-1) + areas)
+    return (shared >= _IGNORED_FROM_COVER * areas).any(dim=1)
+
+
+def take(rows: Tensor, index: Tensor) -> Tensor:
+    """[B,S,...]: for each image, the `rows` [B,N,...] at `index` [B,S]."""
+    return rows[torch.arange(len(rows), device=rows.device).unsqueeze(1), index]
