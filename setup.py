@@ -1,7 +1,8 @@
-"""Builds pydet's two native libraries. docs/install.md describes the switches.
+"""Builds pydet's native libraries. docs/install.md describes the switches.
 
 `_C` holds the schemas and the CPU kernels. `_C_cuda` holds the CUDA kernels under a second compilation of
-the same bindings, and stands apart because it cannot be loaded on a CPU-only torch.
+the same bindings, and stands apart because it cannot be loaded on a CPU-only torch. `_search` is
+selective search, an ordinary Python extension that links no torch.
 """
 
 from __future__ import annotations
@@ -145,6 +146,16 @@ def cpu_library() -> Extension:
     )
 
 
+def search_module() -> Extension:
+    return Extension(
+        "pydet.proposals._search",
+        sources("cpu/search/*.cpp", "bindings/search/*.cpp"),
+        include_dirs=[str(Path("csrc").resolve())],  # pybind11's headers come with torch's
+        extra_compile_args={"cxx": [*cxx_flags(), "-pthread"]},
+        extra_link_args=["-pthread"],
+    )
+
+
 def cuda_library(toolkit: Toolkit) -> Extension:
     # torch takes both from these globals, and guesses wrongly behind a wrapper script or without a GPU.
     cpp_extension.CUDA_HOME = str(toolkit.home)
@@ -191,7 +202,7 @@ class BuildLibraries(cpp_extension.BuildExtension):
 def main() -> None:
     if sys.platform == "win32":
         raise SystemExit("pydet's kernels need GCC or Clang on a Unix system; on Windows, use WSL.")
-    libraries = [cpu_library()]
+    libraries = [cpu_library(), search_module()]
     try:
         libraries.append(cuda_library(choose_toolkit()))
     except NoCuda as reason:
@@ -200,7 +211,6 @@ def main() -> None:
         license="MIT",  # here, as no form of it in pyproject.toml suits both old and new setuptools
         ext_modules=libraries,
         cmdclass={"build_ext": BuildLibraries},
-        options={"bdist_wheel": {"py_limited_api": "cp310"}},
     )
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from pydet.charts import chart
 from pydet.data.dataset import Dataset
 from pydet.data.resizing import InputFormat
-from pydet.detectors.yolo.anchors import cluster_anchors, mean_best_iou, object_sizes, shape_iou
+from pydet.data.training_set import object_sizes
+from pydet.detectors.yolo.anchors import cluster_anchors, mean_best_iou, shape_iou
 from pydet.errors import printable
 from pydet.files import claim_new
 

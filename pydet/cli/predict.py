@@ -4,10 +4,12 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydet.cli.messages import USER_ERROR, complain
 from pydet.data.images import list_images, read_image
+from pydet.detectors import Detector
 from pydet.drawing import draw
 from pydet.errors import InputError, detectors_extra, printable
 from pydet.files import claim_new
@@ -17,6 +19,8 @@ with detectors_extra():
     from PIL.Image import Image
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
+
+Finder = Callable[[Image], list[Detections]]
 
 _KEPT_SUFFIXES = (".jpeg", ".jpg", ".png")
 
@@ -34,9 +38,20 @@ def gather_images(sources: Sequence[Path]) -> list[Path]:
     return images
 
 
-def predict_each(
-    find: Callable[[Image], list[Detections]], images: Sequence[Path], out: Path | None, as_json: bool
-) -> int:
+def with_landmarks(find: Finder, model: Detector, path: Path) -> Finder:
+    """The detections keep their boxes, classes and scores."""
+    if not model.uses_keypoints:
+        raise InputError(f"{path}: --landmarks needs a landmarks model, and this is a {model.kind} model")
+
+    def find_with_points(image: Image) -> list[Detections]:
+        (found,) = find(image)
+        (placed,) = model.predict(image, boxes=found)  # type: ignore[call-arg]
+        return [replace(found, keypoints=placed.keypoints)]
+
+    return find_with_points
+
+
+def predict_each(find: Finder, images: Sequence[Path], out: Path | None, as_json: bool) -> int:
     """Reports on every image that can be read, and gives the exit status."""
     if out is not None:
         if out.is_file():
@@ -83,6 +98,9 @@ def _json_line(path: Path, found: Detections) -> str:
         {"label": name, "score": round(score, 6), "box": [round(coordinate, 2) for coordinate in box]}
         for name, score, box in zip(found.names, found.scores.tolist(), found.boxes.tolist(), strict=True)
     ]
+    if found.keypoints is not None:
+        for detection, points in zip(detections, found.keypoints.tolist(), strict=True):
+            detection["keypoints"] = [[round(x, 2), round(y, 2)] for x, y in points]
     return json.dumps({"image": str(path), "detections": detections})
 
 

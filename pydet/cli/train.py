@@ -18,7 +18,7 @@ from pydet.cli.messages import INTERRUPTED
 from pydet.data.dataset import Dataset
 from pydet.detectors import Detector
 from pydet.detectors.catalogue import detector_class
-from pydet.engine.metrics.scores import Scores
+from pydet.engine.metrics.scores import FIGURES, Scores
 from pydet.engine.run_folder import RunFolder
 from pydet.engine.training import train
 from pydet.errors import InputError, printable
@@ -116,9 +116,8 @@ def train_and_report(
 
 
 def headline(scores: Scores) -> str:
-    if "nme" in scores:
-        return f"a normalised mean error of {scores['nme']:.3f}"
-    return f"AP50 {scores['ap50']:.3f} and AP50:95 {scores['ap']:.3f}"
+    titles = {"ap50": "AP50", "ap": "AP50:95"} | {name: name for name in scores if name not in FIGURES}
+    return ", ".join(f"{title} {scores[name]:.3f}" for name, title in titles.items() if name in scores)
 
 
 def _is_first_process() -> bool:

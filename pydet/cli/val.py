@@ -10,11 +10,10 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from pydet.errors import printable
 from pydet.data.dataset import Dataset
 from pydet.data.reading import read_for_evaluation
 from pydet.engine.metrics.scores import FIGURES, Scores
-from pydet.errors import InputError
+from pydet.errors import InputError, printable
 
 _COLUMNS = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "voc_ap": "VOC", "voc_ap11": "VOC07"}
 _SIZES = ("small", "medium", "large")
@@ -27,6 +26,8 @@ _LINES = {
 
 def read_scorable(path: Path, split: str | None, images: Path | None, keypoints: bool) -> Dataset:
     data = read_for_evaluation(path, split, images, keypoints)
+    if keypoints and not data.keypoint_names:
+        raise InputError(f"{path}: has no keypoints to score landmarks against")
     if all(sample.ignored.all() for sample in data):
         where = f"the {data.split} split" if data.split else "the dataset"
         raise InputError(f"{path}: {where} has no labelled objects to score against")
@@ -42,9 +43,12 @@ def report(evaluate: Callable[..., Scores], split: str | None, as_json: bool) ->
         return
 
     print(printable(f"Pictures: {scores.images}" + (f", of the {split} split" if split else "")))
-    Console(markup=False, emoji=False, highlight=False).print(_class_table(scores))
-    for title, labels in _LINES.items():
-        print(f"{title}:", ", ".join(f"{label} {_figure(scores, name)}" for name, label in labels.items()))
+    if scores.by_class:
+        Console(markup=False, emoji=False, highlight=False).print(_class_table(scores))
+        for title, labels in _LINES.items():
+            print(
+                f"{title}:", ", ".join(f"{label} {_figure(scores, name)}" for name, label in labels.items())
+            )
     for name in scores:
         if name not in FIGURES:
             print(f"{name}: {_figure(scores, name)}")

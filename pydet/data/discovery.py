@@ -69,6 +69,8 @@ def discover(path: Path, images: Path | None, split: str | None, keypoints: bool
                 found.labels.append(labels)
     with noting(found.problems):
         found.labels += _read_yolo(files, pictures, needs_names=bool(found.labels))
+    if keypoints:
+        found.labels = [labels for labels in found.labels if labels.keypoint_names] or found.labels
     if not found.labels:
         report([problem for problem in found.problems if problem.fatal])
         raise InputError(f"{path}: no labels were found; expected {_EXPECTED}")

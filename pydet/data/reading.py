@@ -29,7 +29,7 @@ def read_dataset(
         path: The dataset's folder, or its label file.
         split: The part to read, such as "train", "val" or "test". By default it is read whole.
         images: The pictures' folder, if they are not with the labels.
-        keypoints: Where COCO's instances and keypoints lie side by side, read the keypoints.
+        keypoints: Where label files with and without keypoints lie side by side, read those with.
 
     Raises:
         InputError: If the labels' meaning is in doubt. The message names the file and the line.

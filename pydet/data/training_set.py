@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pydet.data.images import read_image
+from pydet.data.resizing import InputFormat
 from pydet.structures import Sample
 
 _CACHED_PIXELS = 250_000_000  # Pillow keeps four bytes a pixel.
+_MOST_BOXES = 20_000
+_MOST_OPENED_PICTURES = 500
 
 
 class Draw(NamedTuple):
@@ -55,3 +59,17 @@ def shrink(sample: Sample, max_side: int) -> Sample:
     image.thumbnail((max_side, max_side))
     scale = sample.boxes.new_tensor([image.width / width, image.height / height])
     return sample.moved(image, lambda points: points * scale)
+
+
+def object_sizes(samples: Sequence[Sample], input_format: InputFormat, seed: int = 0) -> Tensor:
+    """(width, height) [N,2] of the objects in pixels of the network's input; of a random part, if many."""
+    sizes, count, opened = [torch.empty(0, 2)], 0, 0
+    for index in torch.randperm(len(samples), generator=torch.Generator().manual_seed(seed)).tolist():
+        sample = samples[index]
+        boxes = sample.boxes[~sample.ignored]
+        placement = input_format.place(sample.size or read_image(sample.image).size)
+        sizes.append(placement.points_in_input(boxes[:, 2:]) - placement.points_in_input(boxes[:, :2]))
+        count, opened = count + len(boxes), opened + (sample.size is None)
+        if count >= _MOST_BOXES or (count and opened >= _MOST_OPENED_PICTURES):
+            break
+    return torch.cat(sizes)

@@ -1,10 +1,11 @@
 """What all detectors share: the way from pictures to detections, and what the engine asks of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -33,6 +34,8 @@ class Detector(nn.Module, ABC):
     kind: ClassVar[str]
     """Its name in commands and checkpoints."""
     uses_keypoints: ClassVar[bool] = False
+    finds_boxes: ClassVar[bool] = True
+    """False for a detector that is scored in the true boxes, so that AP would mean nothing."""
     settings: Any
 
     def __init__(self, classes: Sequence[str], input_format: InputFormat) -> None:
@@ -71,15 +74,19 @@ class Detector(nn.Module, ABC):
         check_limits(conf, iou, max_det, batch)
         input_format = self.input_format if size is None else self.input_format.resized(size)
         fitted = (input_format.fit(read_image(source)) for source in each_source(images))
+        return self.in_batches(partial(self.detect, conf=conf, iou=iou, max_det=max_det), fitted, batch)
 
+    def in_batches(
+        self, detect: Callable[..., list[Detections]], fitted: Iterable[tuple[Any, ...]], batch: int
+    ) -> list[Detections]:
+        """Runs `detect` on batches of (pixels, placement, any further arguments) whose pixels have one shape."""
         found: list[Detections] = []
         with evaluating(self):
             for _, alike in groupby(fitted, key=lambda fit: fit[0].shape):
                 while chunk := list(islice(alike, batch)):
-                    inputs, placements = zip(*chunk, strict=True)
+                    inputs, placements, *more = zip(*chunk, strict=True)
                     with torch.inference_mode():
-                        pixels = self.as_input(torch.stack(inputs))
-                        detected = self.detect(pixels, conf=conf, iou=iou, max_det=max_det)
+                        detected = detect(self.as_input(_stacked(inputs)), *more)
                     found += map(in_original, detected, placements)
         return found
 
@@ -190,6 +197,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def _stacked(images: Sequence[Tensor]) -> Tensor:
+    """Channels stay last in memory, as decoders leave them and networks want them."""
+    return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
 
 
 def in_original(found: Detections, placement: Placement) -> Detections:

@@ -1,17 +1,65 @@
 """A detector's settings: a preset, and the user's changes to it."""
 
-from collections.abc import Mapping
-from dataclasses import fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin, get_type_hints
 
+from pydet.detectors.stages import Descent, Examples, Loss
 from pydet.errors import InputError
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
+    from pydet.nn.backbone import Backbone, Pretrained
+
 Settings = TypeVar("Settings", bound="DataclassInstance")
 
 _NOTHING_FROZEN = {"frozen_stride": 0, "frozen_norm": False}
+
+_COMMON_RANGES = {
+    "backbone_lr": (0, 100),
+    "batch": (1, 2**20),
+    "lr": (0, 1e6),
+    "epochs": (1, 1e9),
+    "zoom": (1, 10),
+    "flip": (0, 1),
+}
+
+
+@dataclass(frozen=True)
+class BackboneSettings:
+    """The settings of every detector that trains a timm backbone. docs/training.md describes each."""
+
+    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
+    frozen_stride: int = 4
+    frozen_norm: bool = False
+    backbone_lr: float = 0.5
+    batch: int = 4
+    lr: float = 1e-3
+    epochs: int = 30
+
+    def build_backbone(self, strides: Sequence[int], pretrained: "Pretrained") -> "Backbone":
+        from pydet.nn.backbone import Backbone  # timm takes seconds to import, and some detectors do without.
+
+        if not strides or list(strides) != [strides[0] * 2**level for level in range(len(strides))]:
+            raise InputError(f"each of strides must be twice the one before, got {list(strides)}")
+        return Backbone(
+            self.backbone, strides, pretrained, frozen_stride=self.frozen_stride, frozen_norm=self.frozen_norm
+        )
+
+    def descent(
+        self, examples: Examples, loss: Loss, name: str = "network", validated: bool = True
+    ) -> Descent:
+        return Descent(
+            name,
+            examples,
+            loss,
+            self.batch,
+            self.lr,
+            self.epochs,
+            backbone_lr=self.backbone_lr,
+            validated=validated,
+        )
 
 
 def choose_settings(
@@ -30,7 +78,9 @@ def choose_settings(
     for name, value in changes.items():
         if not _is_a(value, hints[name]):
             raise InputError(f"{name} must be like {getattr(presets[preset], name)!r}, got {value!r:.60}")
-    return replace(presets[preset], **changes)
+    settings = replace(presets[preset], **changes)
+    require(settings, **{name: limits for name, limits in _COMMON_RANGES.items() if name in known})
+    return settings
 
 
 def require(settings: object, **ranges: tuple[float, float]) -> None:

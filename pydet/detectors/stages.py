@@ -1,13 +1,20 @@
 """How a detector declares its training. The engine runs, saves and resumes the stages in turn."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.nn.losses import Mean
 from pydet.structures import Sample, Targets
+
+_FEWEST_PICTURES = 8
+
+Examples = Callable[[TrainingSet, Draw], list[Sample]]
+Loss = Callable[[Tensor, Targets], dict[str, Mean]]
 
 
 @dataclass(frozen=True)
@@ -22,19 +29,19 @@ class Descent:
         lr: The peak learning rate, unless the user says otherwise.
         epochs: The stage's length when the user gives no budget.
         share: Its part of a budget, relative to the other stages' shares.
-        lr_factors: Scales the rate of the parameters whose names start with a key.
+        backbone_lr: Scales the rate of the parameters in a module named `backbone`.
         validated: Whether the model detects during and after this stage, so that scoring it makes sense.
     """
 
     name: str
-    examples: Callable[[TrainingSet, Draw], list[Sample]]
-    loss: Callable[[Tensor, Targets], dict[str, Mean]]
+    examples: Examples
+    loss: Loss
     batch: int
     lr: float
     epochs: int
     share: float = 1.0
     weight_decay: float = 0.05
-    lr_factors: Mapping[str, float] = field(default_factory=dict)
+    backbone_lr: float = 1.0
     validated: bool = True
 
 
@@ -50,6 +57,21 @@ class Allowance:
     seconds: float
     seed: int
     report: Callable[[float], None]
+
+    def part(self, start: float, end: float) -> "Allowance":
+        """For the work between two fractions of the whole."""
+        return Allowance(
+            (end - start) * self.seconds, self.seed, lambda done: self.report(start + done * (end - start))
+        )
+
+    def pictures(self, count: int) -> Iterator[int]:
+        """The numbers below `count` in a seeded order, for as long as the time lasts, and at least a few."""
+        deadline = time.monotonic() + self.seconds
+        for done, index in enumerate(np.random.default_rng(self.seed).permutation(count).tolist()):
+            if done >= _FEWEST_PICTURES and time.monotonic() > deadline:
+                return
+            yield index
+            self.report((done + 1) / count)
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def evaluate(
     objects = np.concatenate([outcome.objects for outcome in outcomes])
     detections = np.concatenate([outcome.detections for outcome in outcomes])
     measured = [pair for outcome in outcomes for pair in outcome.measured]
-    return score(objects, detections, names, len(outcomes), measured)
+    return score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
 
 
 def _common_labels(

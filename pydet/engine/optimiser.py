@@ -132,7 +132,7 @@ def _groups(parameters: Mapping[str, nn.Parameter], stage: Descent, lr: float) -
     """Biases and norms do not decay."""
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in parameters.items():
-        factor = next((factor for start, factor in stage.lr_factors.items() if name.startswith(start)), 1.0)
+        factor = stage.backbone_lr if "backbone" in name.split(".") else 1.0
         groups.setdefault((lr * factor, stage.weight_decay * (parameter.ndim > 1)), []).append(parameter)
     return [
         {"params": members, "peak_lr": peak, "weight_decay": decay}

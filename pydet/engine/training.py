@@ -207,6 +207,6 @@ def _complete(run: Run, data: Dataset) -> Result:
 
         plots.plot_history(run.position.history, folder.loss_plot)
         plots.draw_predictions(model, run.val or data, folder.predictions)
-        if scores is not None:
+        if scores is not None and scores.curves:
             plots.plot_precision(scores, folder.precision_plot)
     return Result(scores, run.position.history)

@@ -1,5 +1,6 @@
 """A feature pyramid network (Lin et al., 2017), in which fine maps share what the coarse ones know."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -20,7 +21,7 @@ class FeaturePyramid(FoldedModule):
         norm: Whether batch norm follows each convolution.
     """
 
-    def __init__(self, backbone: Backbone, width: int, levels: int, norm: bool) -> None:
+    def __init__(self, backbone: Backbone, width: int, levels: int, norm: bool = True) -> None:
         super().__init__()
         self.backbone = backbone
         self.levels = levels
@@ -33,6 +34,7 @@ class FeaturePyramid(FoldedModule):
         self.outputs = nn.ModuleList(
             ConvBlock(width, width, 3, padding=1, norm_eps=norm_eps) for _ in inputs[:levels]
         )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def padded(self, images: Tensor) -> Tensor:
         """Adds the mean colour below and to the right, until every stride divides the size."""
@@ -50,3 +52,9 @@ class FeaturePyramid(FoldedModule):
         while len(maps) < self.levels:
             maps.append(maps[-1][:, :, ::2, ::2])
         return maps
+
+
+def cell_centres(features: Tensor) -> Tensor:
+    """float32 [H x W, 2]: (x, y) of each cell of a map [B,C,H,W], as fractions of it."""
+    y, x = ((torch.arange(count, device=features.device) + 0.5) / count for count in features.shape[2:])
+    return torch.cartesian_prod(y, x).flip(1)

@@ -7,6 +7,10 @@ from torch import Tensor
 
 from pydet import ops
 
+# A region's class is 1 + its label, or one of these.
+BACKGROUND = 0
+UNUSED = -1
+
 _IGNORED_FROM_COVER = 0.5
 
 

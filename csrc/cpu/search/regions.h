@@ -72,7 +72,7 @@ class PixelBins {
 
  private:
   static constexpr int kPerChannel = 1 + kAxes;
-  static constexpr float kSteepest = STEEP;  // grey levels a pixel; steeper slopes share the last bin
+  static constexpr float kSteepest = 20;  // grey levels a pixel; steeper slopes share the last bin
 
   // A central difference of the blurred channel is a Gaussian derivative with sigma near 1. Of the two
   // directions along an axis, a pixel counts in the one where its derivative is positive.

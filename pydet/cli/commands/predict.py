@@ -21,6 +21,10 @@ def predict(
         Path | None, Option(metavar="DIR", help="Draw the detections into this folder. Replaces no file.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print only JSON, a line for each picture.")] = False,
+    landmarks: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="A landmarks checkpoint, to put points on what MODEL finds."),
+    ] = None,
     weights: options.Weights = None,
     names: options.Names = None,
     device: options.Device = "cpu",
@@ -29,10 +33,14 @@ def predict(
     """Find the objects in pictures."""
     from pydet.checkpoints import load
     from pydet.cli.hardware import choose_hardware
-    from pydet.cli.predict import gather_images, predict_each
+    from pydet.cli.predict import gather_images, predict_each, with_landmarks
 
     images = gather_images(sources)
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
     find = partial(detector.predict, conf=conf, iou=iou, max_det=max_det, size=size)
+    if landmarks is not None:
+        return predict_each(
+            with_landmarks(find, load(landmarks).to(hardware), landmarks), images, out, as_json
+        )
     return predict_each(find, images, out, as_json)

@@ -9,15 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from pydet.detectors.presets import choose_settings
 from pydet.detectors.rcnn.proposal_detector import ProposalDetector, ProposalExamples, Search
 from pydet.detectors.rcnn.region_head import RegionHead, RegionOutputs
 from pydet.detectors.rcnn.shared_settings import SharedSettings
 from pydet.detectors.stages import Stage
-from pydet.errors import InputError
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.structures import Detections, Targets
@@ -96,7 +93,7 @@ class FastRCNN(ProposalDetector):
 
     def forward(self, images: Tensor, proposals: Sequence[Tensor] | None = None) -> RegionOutputs:
         """The head's raw values for images [B,3,H,W] and [P,4] regions for each, by default the search's."""
-        return self.head(self.features(self.features.padded(images)), self._regions(images, proposals))
+        return self.head(self.features(self.features.padded(images)), self.padded_regions(images, proposals))
 
     def detect_in(
         self, images: Tensor, proposals: list[Tensor], *, conf: float, iou: float, max_det: int
@@ -106,17 +103,8 @@ class FastRCNN(ProposalDetector):
 
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         maps = self.features(self.features.padded(images))
-        return self.head.loss_terms(maps, self._regions(images, targets.proposals), targets)
+        return self.head.loss_terms(maps, self.padded_regions(images, targets.proposals), targets)
 
     def stages(self) -> list[Stage]:
         examples = ProposalExamples(self.search, self.settings.augmentation())
         return [examples.stage(_SEARCH_SHARE), self.settings.descent(examples, self.loss_terms)]
-
-    def _regions(self, images: Tensor, proposals: Sequence[Tensor] | None) -> Tensor:
-        """[B,P,4] with P >= 1, padded with boxes of zeros."""
-        if proposals is None:
-            proposals = [self.propose(image.clamp(0, 1)) for image in images]
-        if len(proposals) != len(images):
-            raise InputError(f"there are {len(images)} images, but proposals for {len(proposals)}")
-        regions = pad_sequence([boxes.to(images.device).float() for boxes in proposals], batch_first=True)
-        return regions if regions.shape[1] else F.pad(regions, (0, 0, 0, 1))

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from pydet.detectors.base import Detector
-from pydet.detectors.presets import choose_settings
+from pydet.detectors.presets import choose_settings, require
 from pydet.detectors.rcnn.region_head import RegionHead, RegionOutputs
 from pydet.detectors.rcnn.rpn import AnchorOutputs, RegionProposalNetwork, proposal_loss, propose
 from pydet.detectors.rcnn.shared_settings import SharedSettings
@@ -43,8 +43,8 @@ class Settings(SharedSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         sizes, ratios, counts = self.anchor_sizes, self.anchor_ratios, (1, 100_000)
-        self._require(candidates=counts, proposals=counts, hidden_classes=(0, 100_000))
-        self._require(training_candidates=counts, training_proposals=counts)
+        require(self, candidates=counts, proposals=counts, hidden_classes=(0, 100_000))
+        require(self, training_candidates=counts, training_proposals=counts)
         lengths = {len(level) if isinstance(level, tuple) else 0 for level in sizes}
         if len(lengths) != 1 or 0 in lengths or min(map(min, sizes)) < 4:
             raise InputError(f"anchor_sizes must list equally many sides from 4 for each level, got {sizes}")

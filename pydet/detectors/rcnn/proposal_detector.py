@@ -1,24 +1,23 @@
 """What R-CNN and Fast R-CNN share: their regions come from selective search, or from the user."""
 
-import time
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
 from typing import Any
 
-import numpy as np
-import torch
 from PIL.Image import Image
 from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 from torch.profiler import record_function
 
 from pydet import defaults, ops
 from pydet.data.augmentation import Augmentation
-from pydet.data.images import ImageSource, each_source, read_image
+from pydet.data.images import ImageSource, read_image
 from pydet.data.resizing import InputFormat, Placement
 from pydet.data.training_set import Draw, TrainingSet
-from pydet.detectors.base import Detector, check_limits, evaluating, in_original
+from pydet.detectors.base import Detector, check_limits
+from pydet.detectors.given_boxes import as_boxes, pair_with_images
 from pydet.detectors.stages import Allowance, Fit
 from pydet.errors import InputError
 from pydet.proposals.cache import cached_search
@@ -73,12 +72,8 @@ class ProposalExamples:
         return Fit("proposals", self._fill_cache, share)
 
     def _fill_cache(self, data: TrainingSet, allowance: Allowance) -> None:
-        deadline = time.monotonic() + allowance.seconds
-        for index in range(len(data)):
-            if time.monotonic() > deadline:
-                break
+        for index in allowance.pictures(len(data)):
             self.decoded(data, index)
-            allowance.report((index + 1) / len(data))
 
 
 class ProposalDetector(Detector):
@@ -97,6 +92,15 @@ class ProposalDetector(Detector):
     def propose(self, image: ImageSource) -> Tensor:
         """The regions [P,4] that the detector examines in a picture, best first."""
         return self.search(image)
+
+    def padded_regions(self, images: Tensor, proposals: Sequence[Tensor] | None) -> Tensor:
+        """[B,P,4] with P >= 1, padded with boxes of zeros: the given proposals, or else the search's."""
+        if proposals is None:
+            proposals = [self.propose(image.clamp(0, 1)) for image in images]
+        if len(proposals) != len(images):
+            raise InputError(f"there are {len(images)} images, but proposals for {len(proposals)}")
+        regions = pad_sequence([boxes.to(images.device).float() for boxes in proposals], batch_first=True)
+        return regions if regions.shape[1] else F.pad(regions, (0, 0, 0, 1))
 
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
         proposals = [self.propose(image.clamp(0, 1)).to(images.device) for image in images]
@@ -121,19 +125,14 @@ class ProposalDetector(Detector):
         """
         check_limits(conf, iou, max_det, batch)
         input_format = self.input_format if size is None else self.input_format.resized(size)
-        fitted = (self._fit(image, given, input_format) for image, given in _paired(images, proposals))
+        pairs = pair_with_images(images, proposals, "proposals")
+        fitted = (self._fit(image, given, input_format) for image, given in pairs)
 
-        found: list[Detections] = []
-        with evaluating(self):
-            for _, alike in groupby(fitted, key=lambda fit: fit[0].shape):
-                while chunk := list(islice(alike, batch)):
-                    inputs, regions, placements = zip(*chunk, strict=True)
-                    with torch.inference_mode():
-                        pixels = self.as_input(torch.stack(inputs))
-                        on_device = [boxes.to(pixels.device) for boxes in regions]
-                        detected = self.detect_in(pixels, on_device, conf=conf, iou=iou, max_det=max_det)
-                    found += map(in_original, detected, placements)
-        return found
+        def detect(pixels: Tensor, regions: Sequence[Tensor]) -> list[Detections]:
+            on_device = [boxes.to(pixels.device) for boxes in regions]
+            return self.detect_in(pixels, on_device, conf=conf, iou=iou, max_det=max_det)
+
+        return self.in_batches(detect, fitted, batch)
 
     def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
         """Uses the cache, since training scores the same pictures again and again."""
@@ -144,41 +143,9 @@ class ProposalDetector(Detector):
         ]
         return self.predict(images, proposals=proposals, **limits) if images else []
 
-    def _fit(self, image: Image, given: Any, input_format: InputFormat) -> tuple[Tensor, Tensor, Placement]:
-        regions = self.propose(image) if given is None else _as_regions(given)
+    def _fit(self, image: Image, given: Any, input_format: InputFormat) -> tuple[Tensor, Placement, Tensor]:
+        regions = self.propose(image) if given is None else as_boxes(given, "proposals")
         regions = ops.clip_boxes_to_image(regions, (image.height, image.width))
         regions = regions[(regions[:, 2:] > regions[:, :2]).all(dim=1)]
         pixels, placement = input_format.fit(image)
-        return pixels, placement.points_in_input(regions.unflatten(1, (2, 2))).flatten(1), placement
-
-
-def _paired(images: ImageSource | Iterable[ImageSource], proposals: Any) -> Iterator[tuple[Image, Any]]:
-    """Each picture with the proposals that were given for it, or None."""
-    sources = each_source(images)
-    if proposals is None:
-        return ((read_image(source), None) for source in sources)
-    sources = list(sources)
-    is_one_set = len(proposals) == 0 or not _is_set_of_boxes(proposals[0])
-    sets = [proposals] if is_one_set else list(proposals)
-    if len(sets) != len(sources):
-        raise InputError(f"there are {len(sources)} images, but proposals for {len(sets)}")
-    return zip(map(read_image, sources), sets, strict=True)
-
-
-def _is_set_of_boxes(entry: Any) -> bool:
-    """Tells an entry of a list with one set an image from a single box."""
-    if isinstance(entry, Tensor | np.ndarray):
-        return entry.ndim > 1 or entry.shape == (0,)
-    if isinstance(entry, Sequence):
-        return len(entry) == 0 or np.ndim(entry[0]) > 0
-    return entry is None
-
-
-def _as_regions(given: Any) -> Tensor:
-    regions = Sample(None, proposals=given).proposals
-    assert regions is not None
-    if not regions.isfinite().all():
-        raise InputError("proposals must be finite numbers")
-    if (regions[:, 2:] < regions[:, :2]).any():
-        raise InputError("proposals must be x1, y1, x2, y2, but one ends before it starts")
-    return regions
+        return pixels, placement, placement.points_in_input(regions.unflatten(1, (2, 2))).flatten(1)

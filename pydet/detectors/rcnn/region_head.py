@@ -3,24 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.profiler import record_function
 
 from pydet import ops
 from pydet.detectors.rcnn.offsets import Offsets, has_area
+from pydet.detectors.rcnn.region_targets import RegionTargets, sample_regions
 from pydet.detectors.rcnn.shared_settings import SharedSettings
+from pydet.detectors.suppression import best_detections
 from pydet.nn.losses import Mean
-from pydet.nn.sampling import lies_on_ignored, select_regions, take
+from pydet.nn.sampling import UNUSED
 from pydet.structures import Detections, Targets
-
-BACKGROUND = 0
-UNUSED = -1
 
 _POOLED_SIDE = 7
 _SAMPLES_IN_BIN_SIDE = 2
-_FOREGROUND_FROM_IOU = 0.5
 _OFFSET_WEIGHTS = (10.0, 10.0, 5.0, 5.0)  # They bring the targets to about unit variance.
 _SMALLEST_DETECTION = 0.01
 
@@ -37,14 +34,6 @@ class RegionOutputs(NamedTuple):
     regions: Tensor
     logits: Tensor
     offsets: Tensor
-
-
-class RegionTargets(NamedTuple):
-    """The regions [B,S,4] of a step, their classes u [B,S] or UNUSED, and their objects' boxes [B,S,4]."""
-
-    regions: Tensor
-    classes: Tensor
-    boxes: Tensor
 
 
 class RegionHead(nn.Module):
@@ -89,29 +78,11 @@ class RegionHead(nn.Module):
         return ops.multiscale_roi_align(maps, regions, _POOLED_SIDE, strides, _SAMPLES_IN_BIN_SIDE)
 
     def loss_terms(self, maps: Sequence[Tensor], proposals: Tensor, targets: Targets) -> dict[str, Mean]:
-        wanted = self.sample(proposals, targets)
-        return self.multi_task_loss(self(maps, wanted.regions), wanted)
-
-    def sample(self, proposals: Tensor, targets: Targets) -> RegionTargets:
-        """Draws from proposals [B,P,4] and the true boxes, by their highest IoU with an object.
-
-        foreground  from 0.5
-        background  in [background_from, 0.5), and below that if there is too little
-        """
         settings = self.settings
-        regions = torch.cat([proposals, targets.boxes], dim=1)
-        objects = ops.match_anchors(targets.boxes, regions, _FOREGROUND_FROM_IOU, settings.background_from)
-        usable = has_area(regions) & ~lies_on_ignored(regions, targets.ignored)
-        index, filled, foreground = select_regions(
-            objects >= 0,
-            usable & (objects == ops.Matcher.BETWEEN_THRESHOLDS),
-            settings.regions,
-            settings.foreground,
-            reserve=usable & (objects == ops.Matcher.BELOW_LOW_THRESHOLD),
+        wanted = sample_regions(
+            proposals, targets, settings.regions, settings.foreground, settings.background_from
         )
-        objects = take(objects, index).clamp(min=0)
-        classes = (take(targets.labels, objects) + 1).where(foreground, BACKGROUND).where(filled, UNUSED)
-        return RegionTargets(take(regions, index), classes, take(targets.boxes, objects))
+        return self.multi_task_loss(self(maps, wanted.regions), wanted)
 
     def multi_task_loss(self, outputs: RegionOutputs, wanted: RegionTargets) -> dict[str, Mean]:
         """L = -ln p_u + lambda [u >= 1] smoothL1(t^u - v), averaged over the regions."""
@@ -133,13 +104,4 @@ class RegionHead(nn.Module):
             boxes = self.regression.apply(outputs.offsets[:, :, shown], outputs.regions, image_size)
             scores = outputs.logits.float().softmax(dim=2)[:, :, shown]
             scores = scores.where(has_area(boxes, _SMALLEST_DETECTION), 0)
-            labels = torch.arange(len(self.classes), device=scores.device).expand_as(scores).flatten(1)
-            boxes, scores = boxes.flatten(1, 2), scores.flatten(1)
-            indices, labels, counts = ops.nms_padded(
-                boxes, scores, iou, labels=labels, score_threshold=conf, max_det=min(max_det, scores.shape[1])
-            )
-            found = []
-            for image, count in enumerate(counts.tolist()):
-                index, label = indices[image, :count], labels[image, :count]
-                found.append(Detections(boxes[image, index], scores[image, index], label, self.classes))
-        return found
+            return best_detections(boxes, scores, self.classes, conf=conf, iou=iou, max_det=max_det)

@@ -1,18 +1,11 @@
 """Anchors by k-means on the distance 1 - IoU (Redmon and Farhadi, 2017)."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from pydet import ops
-from pydet.data.images import read_image
-from pydet.data.resizing import InputFormat
 from pydet.errors import InputError
-from pydet.structures import Sample
 
-_MOST_BOXES = 20_000
-_MOST_OPENED_PICTURES = 500
 _RESTARTS = 4
 _MOST_ROUNDS = 50
 
@@ -21,20 +14,6 @@ def shape_iou(sizes: Tensor, anchors: Tensor) -> Tensor:
     """The IoU [...,N,A] of (width, height) pairs [...,N,2] and [A,2], as if they shared a centre."""
     first, second = (torch.cat([torch.zeros_like(pairs), pairs], dim=-1) for pairs in (sizes, anchors))
     return ops.box_iou(first, second)
-
-
-def object_sizes(samples: Sequence[Sample], input_format: InputFormat, seed: int = 0) -> Tensor:
-    """(width, height) [N,2] of the objects in pixels of the network's input; of a random part, if many."""
-    sizes, count, opened = [torch.empty(0, 2)], 0, 0
-    for index in torch.randperm(len(samples), generator=torch.Generator().manual_seed(seed)).tolist():
-        sample = samples[index]
-        boxes = sample.boxes[~sample.ignored]
-        placement = input_format.place(sample.size or read_image(sample.image).size)
-        sizes.append(placement.points_in_input(boxes[:, 2:]) - placement.points_in_input(boxes[:, :2]))
-        count, opened = count + len(boxes), opened + (sample.size is None)
-        if count >= _MOST_BOXES or (count and opened >= _MOST_OPENED_PICTURES):
-            break
-    return torch.cat(sizes)
 
 
 def cluster_anchors(sizes: Tensor, count: int, seed: int = 0) -> Tensor:

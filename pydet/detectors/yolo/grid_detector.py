@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from pydet import ops
 from pydet.detectors.base import Detector
+from pydet.detectors.suppression import best_detections
 from pydet.detectors.yolo.assignment import Grid
 from pydet.detectors.yolo.decoding import Head
 from pydet.detectors.yolo.losses import modern_loss
@@ -43,17 +43,7 @@ class GridDetector(Detector):
         outputs = self(images)
         with record_function("post-processing"):
             boxes, scores = self.decode(outputs, _size(images))
-            max_det = min(max_det, scores[0].numel())
-            indices, labels, counts = ops.nms_padded(
-                boxes, scores, iou, score_threshold=conf, max_det=max_det
-            )
-            found = []
-            for image, count in enumerate(counts.tolist()):
-                index, label = indices[image, :count], labels[image, :count]
-                found.append(
-                    Detections(boxes[image, index], scores[image, index, label], label, self.classes)
-                )
-        return found
+            return best_detections(boxes, scores, self.classes, conf=conf, iou=iou, max_det=max_det)
 
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         outputs = self(images)

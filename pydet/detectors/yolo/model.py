@@ -9,16 +9,16 @@ from torch import Tensor
 
 from pydet.data.augmentation import Augmentation
 from pydet.data.resizing import InputFormat
-from pydet.data.training_set import TrainingSet
-from pydet.detectors.presets import choose_settings
-from pydet.detectors.stages import Allowance, Descent, Fit, Stage
-from pydet.detectors.yolo.anchors import cluster_anchors, object_sizes
+from pydet.data.training_set import TrainingSet, object_sizes
+from pydet.detectors.presets import BackboneSettings, choose_settings, require
+from pydet.detectors.stages import Allowance, Fit, Stage
+from pydet.detectors.yolo.anchors import cluster_anchors
 from pydet.detectors.yolo.decoding import Head
 from pydet.detectors.yolo.grid_detector import GridDetector
 from pydet.detectors.yolo.losses import classic_loss
 from pydet.detectors.yolo.network import Network
 from pydet.errors import InputError
-from pydet.nn.backbone import Backbone, Pretrained
+from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.structures import Targets
 
@@ -27,12 +27,9 @@ _CELLS_IN_FIRST_ANCHORS = 4
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(BackboneSettings):
     """docs/detectors/yolo.md describes each."""
 
-    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
-    frozen_stride: int = 4
-    frozen_norm: bool = False
     size: int = 320
     strides: tuple[int, ...] = (8, 16, 32)
     anchors: int = 1
@@ -45,6 +42,11 @@ class Settings:
     batch: int = 8
     lr: float = 2e-3
     epochs: int = 50
+
+    def __post_init__(self) -> None:
+        require(self, anchors=(1, 32), width=(1, 4096), depth=(0, 16), mosaic=(0, 1))
+        if self.classic and len(self.strides) != 1:
+            raise InputError(f"the classic form has a single grid, but strides is {list(self.strides)}")
 
 
 PRESETS = {
@@ -87,19 +89,12 @@ class YOLO(GridDetector):
         **changes: Any,
     ) -> None:
         settings = choose_settings(PRESETS, preset, pretrained, changes)
-        _check(settings)
-        coarsest = settings.strides[-1]
+        coarsest = max((1, *settings.strides))
         super().__init__(
             classes, InputFormat((coarsest, coarsest), stride=coarsest, antialias=True).resized(settings.size)
         )
         self.settings = settings
-        backbone = Backbone(
-            settings.backbone,
-            settings.strides,
-            pretrained,
-            frozen_stride=settings.frozen_stride,
-            frozen_norm=settings.frozen_norm,
-        )
+        backbone = settings.build_backbone(settings.strides, pretrained)
         self.network = Network(backbone, settings.width, settings.depth, settings.anchors, len(classes))
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.register_buffer("anchors", _first_anchors(settings))
@@ -121,16 +116,7 @@ class YOLO(GridDetector):
         examples = Augmentation(
             self.input_format, zoom=settings.zoom, mosaic=settings.mosaic, flip=settings.flip
         )
-        descent = Descent(
-            "network",
-            examples,
-            self.loss_terms,
-            settings.batch,
-            settings.lr,
-            settings.epochs,
-            lr_factors={"network.backbone": 0.5},
-        )
-        return [Fit("anchors", self._fit_anchors), descent]
+        return [Fit("anchors", self._fit_anchors), settings.descent(examples, self.loss_terms)]
 
     def _fit_anchors(self, data: TrainingSet, allowance: Allowance) -> None:
         """A network that has already learnt its offsets keeps the anchors that they start from."""
@@ -145,14 +131,3 @@ def _first_anchors(settings: Settings) -> Tensor:
     octave = 2 ** (torch.arange(settings.anchors) / settings.anchors)
     sides = _CELLS_IN_FIRST_ANCHORS * torch.tensor(settings.strides).unsqueeze(1) * octave
     return torch.stack([sides, sides], dim=2)
-
-
-def _check(settings: Settings) -> None:
-    strides = list(settings.strides)
-    if not strides or strides != [strides[0] * 2**level for level in range(len(strides))]:
-        raise InputError(f"each of strides must be twice the one before, got {strides}")
-    if settings.classic and len(strides) != 1:
-        raise InputError(f"the classic form has a single grid, but strides is {strides}")
-    for name, least, most in ("anchors", 1, 32), ("width", 1, 4096), ("depth", 0, 16):
-        if not least <= getattr(settings, name) <= most:
-            raise InputError(f"{name} must be from {least} to {most}, got {getattr(settings, name)}")

@@ -1,4 +1,4 @@
-"""The papers' way to size a picture: it keeps its proportions, so inputs differ in shape."""
+"""The R-CNN papers' way to size a picture: it keeps its proportions, so inputs differ in shape."""
 
 from dataclasses import dataclass
 
@@ -33,4 +33,6 @@ class ShortSideFormat(InputFormat):
         """In floats, as torchvision resizes: rounding to bytes would move the scores of its models."""
         placement = self.place(image.size)
         pixels = torch.from_numpy(np.array(image)).unsqueeze(0).permute(0, 3, 1, 2) / 255
-        return F.interpolate(pixels, placement.size[::-1], mode="bilinear")[0], placement
+        return F.interpolate(pixels, placement.size[::-1], mode="bilinear", antialias=self.antialias)[
+            0
+        ], placement

@@ -1,0 +1,48 @@
+"""Boxes that the caller hands to `predict`, as proposals or as objects to put landmarks on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from pydet.data.images import ImageSource, each_source, read_image
+from pydet.errors import InputError
+from pydet.structures import Detections
+
+
+def pair_with_images(
+    images: ImageSource | Iterable[ImageSource], given: Any, name: str
+) -> Iterator[tuple[Image, Any]]:
+    """Each picture with its boxes, or None. `given` is one set of boxes, or a list with a set for each picture."""
+    sources = each_source(images)
+    if given is None:
+        return ((read_image(source), None) for source in sources)
+    sources = list(sources)
+    is_one_set = isinstance(given, Detections) or not (_is_set(given[0]) if len(given) else not sources)
+    sets = [given] if is_one_set else list(given)
+    if len(sets) != len(sources):
+        raise InputError(f"there are {len(sources)} images, but {name} for {len(sets)}")
+    return zip(map(read_image, sources), sets, strict=True)
+
+
+def as_boxes(given: Any, name: str) -> Tensor:
+    """float32 [N,4] on the CPU."""
+    boxes = torch.as_tensor(given.boxes if isinstance(given, Detections) else given).float().cpu()
+    boxes = boxes.view(0, 4) if boxes.shape == (0,) else boxes
+    if boxes.ndim != 2 or boxes.shape[1] != 4:
+        raise InputError(f"{name} must have shape [N, 4], got {list(boxes.shape)}")
+    if not (boxes.isfinite().all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
+        raise InputError(f"{name} must be finite, as x1, y1, x2, y2, with no box that ends before it starts")
+    return boxes
+
+
+def _is_set(entry: Any) -> bool:
+    """Tells a set of boxes from a single box."""
+    if isinstance(entry, Tensor | np.ndarray):
+        return entry.ndim > 1 or entry.shape == (0,)
+    if isinstance(entry, Sequence):
+        return len(entry) == 0 or np.ndim(entry[0]) > 0
+    return entry is None or isinstance(entry, Detections)

@@ -1,0 +1,1 @@
+"""Landmarks: Pc and K points of an object whose box is known."""

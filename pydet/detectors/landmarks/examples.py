@@ -1,0 +1,87 @@
+"""What the landmark network sees: a square around each object."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from pydet.data.augmentation import jitter_colour, to_pixels
+from pydet.data.cutouts import Cutout, background_box
+from pydet.data.training_set import Draw, TrainingSet
+from pydet.structures import Sample
+
+_MARGIN = 1.4  # Points often lie outside their box.
+_DECODED_SIDE = 1280
+_MOST_OBJECTS = 6
+_BACKGROUND_CHANCE = 0.5
+_SHEAR = 0.08
+_COLOUR = 0.4
+
+
+def cutout_of(box: Tensor) -> Cutout:
+    return Cutout.around(*_centre_and_side(box))
+
+
+def labelled_objects(sample: Sample) -> Sample:
+    """Those that have at least one point."""
+    if sample.keypoints is None:
+        return sample.select(torch.zeros_like(sample.ignored))
+    return sample.select(sample.keypoints.isfinite().all(dim=2).any(dim=1) & ~sample.ignored)
+
+
+def _centre_and_side(box: Tensor) -> tuple[np.ndarray, float]:
+    low, high = box.double().numpy(force=True).reshape(2, 2)
+    return (low + high) / 2, _MARGIN * max(*(high - low), 1)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A few of a picture's objects, each moved, turned and perhaps mirrored, and at times some background.
+
+    Attributes:
+        mirror: The order of the points in a mirror. Without it nothing is mirrored.
+        turn: The largest rotation, in degrees.
+        shift: The largest move, as a fraction of the square.
+    """
+
+    size: int
+    mirror: tuple[int, ...]
+    turn: float
+    zoom: float
+    shift: float
+
+    def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
+        rng, sample = draw.rng, data.decoded(draw.picture, _DECODED_SIDE)
+        objects = labelled_objects(sample)
+        examples = [
+            self._object(objects, int(n), rng) for n in rng.permutation(len(objects.boxes))[:_MOST_OBJECTS]
+        ]
+        wants_background = not examples or rng.random() < _BACKGROUND_CHANCE
+        if wants_background and (box := background_box(sample, rng)) is not None:
+            examples.append(Sample(_coloured(sample.image.crop(box).resize((self.size, self.size)), rng)))
+        # A step needs examples, even if no picture in it has a labelled point.
+        return examples or [Sample(torch.full((3, self.size, self.size), rng.random()))]
+
+    def _object(self, objects: Sample, number: int, rng: np.random.Generator) -> Sample:
+        assert objects.keypoints is not None
+        centre, side = _centre_and_side(objects.boxes[number])
+        mirrored = bool(self.mirror) and rng.random() < 0.5
+        cutout = Cutout.around(
+            centre + side * rng.uniform(-self.shift, self.shift, 2),
+            side * self.zoom ** rng.uniform(-1, 1),
+            math.radians(rng.uniform(-self.turn, self.turn)),
+            mirrored,
+        )
+        cutout = cutout._replace(axes=cutout.axes @ (np.eye(2) + rng.uniform(-_SHEAR, _SHEAR, (2, 2))))
+        points = cutout.from_picture(objects.keypoints[number]) * self.size
+        points = points[list(self.mirror)] if mirrored else points
+        pixels = _coloured(cutout.take(objects.image, self.size), rng)
+        whole = torch.tensor([[0, 0, self.size, self.size]])
+        return Sample(pixels, whole, objects.labels[number, None], points[None])
+
+
+def _coloured(image: Image, rng: np.random.Generator) -> Tensor:
+    return to_pixels(jitter_colour(image, _COLOUR, rng))

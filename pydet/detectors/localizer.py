@@ -1,0 +1,194 @@
+"""Classification with localisation: one vector (Pc, bx, by, bw, bh, classes) for a whole picture."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pydet import ops
+from pydet.data.augmentation import Augmentation
+from pydet.data.cutouts import background_box
+from pydet.data.dataset import Dataset
+from pydet.data.resizing import InputFormat
+from pydet.data.training_set import Draw, TrainingSet
+from pydet.detectors.base import Detector
+from pydet.detectors.presets import BackboneSettings, choose_settings, require
+from pydet.detectors.stages import Stage
+from pydet.nn import ConvBlock
+from pydet.nn.backbone import Pretrained
+from pydet.nn.losses import Mean
+from pydet.nn.pyramid import FeaturePyramid, cell_centres
+from pydet.structures import Detections, Sample, Targets
+
+_BOX_WEIGHT = 5.0
+_SURE_FROM_PC = 0.5
+
+
+@dataclass(frozen=True)
+class Settings(BackboneSettings):
+    """docs/detectors/localizer.md describes each."""
+
+    size: int = 224
+    strides: tuple[int, ...] = (16, 32)
+    width: int = 96
+    classic: bool = False
+    backgrounds: float = 0.1
+    zoom: float = 1.3
+    flip: float = 0.5
+    batch: int = 8
+    lr: float = 1e-3
+    epochs: int = 40
+
+    def __post_init__(self) -> None:
+        require(self, width=(1, 4096), backgrounds=(0, 1))
+
+
+PRESETS = {
+    "default": Settings(),
+    "large": Settings(backbone="resnet50.a1_in1k", size=384, width=256, batch=32, epochs=60),
+    "paper": Settings(backbone="resnet18.a1_in1k", strides=(32,), classic=True),
+}
+
+
+class Localizer(Detector):
+    """Finds the one object in a picture, or that there is none. Of several, it learns the largest.
+
+    Args:
+        preset: "default" trains well on a CPU, "large" is for GPUs, and "paper" has the classic dense head.
+        pretrained: True for the backbone's published weights, a file that holds them, or False.
+        changes: Any of `Settings`.
+    """
+
+    kind = "localizer"
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        preset: str = "default",
+        *,
+        pretrained: Pretrained = True,
+        **changes: Any,
+    ) -> None:
+        settings = choose_settings(PRESETS, preset, pretrained, changes)
+        super().__init__(classes, InputFormat((1, 1), antialias=True).resized(settings.size))
+        self.settings = settings
+        self.features = FeaturePyramid(
+            settings.build_backbone(settings.strides, pretrained), settings.width, 1
+        )
+        self.head = (_DenseHead if settings.classic else _VotingHead)(settings.width, len(classes))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[B, 5 + C]: the logit of Pc, the centre and the size as fractions of the image, and class logits."""
+        return self.head(self.features(images)[0])
+
+    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
+        """The score is Pc, and the label the likeliest class."""
+        y = self(images).float()
+        boxes = ops.box_convert(y[:, 1:5], "cxcywh", "xyxy") * _extent(images)
+        rows = zip(boxes[:, None], y[:, :1].sigmoid(), y[:, 5:].argmax(dim=1, keepdim=True), strict=True)
+        return [Detections(box, pc, label, self.classes)[pc > conf][:max_det] for box, pc, label in rows]
+
+    def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
+        """L = CE(Pc, [object]) + [object] (5 |b - b*| + CE(classes)). The classic form squares the box's error."""
+        y, pictures = self(images).float(), torch.arange(len(images), device=images.device)
+        largest = ops.box_area(targets.boxes).argmax(dim=1)
+        labels = targets.labels[pictures, largest]
+        has_object = labels >= 0
+        known = has_object | (ops.box_area(targets.ignored) == 0).all(dim=1)
+
+        error = y[:, 1:5] - ops.box_convert(
+            targets.boxes[pictures, largest] / _extent(images), "xyxy", "cxcywh"
+        )
+        distance = (error.square() if self.settings.classic else error.abs()).sum(dim=1)
+        pc = F.binary_cross_entropy_with_logits(y[:, 0], has_object.float(), known.float(), reduction="sum")
+        return {
+            "object": Mean(pc, len(images)),
+            "box": Mean(_BOX_WEIGHT * (distance * has_object).sum(), has_object.sum()),
+            "class": Mean(
+                F.cross_entropy(y[:, 5:], labels, ignore_index=-1, reduction="sum"), has_object.sum()
+            ),
+        }
+
+    def adapt_to(self, data: Dataset) -> None:
+        if several := sum(int((~sample.ignored).sum()) > 1 for sample in data):
+            warnings.warn(
+                f"{several} pictures have several objects; a localizer learns the largest", stacklevel=3
+            )
+
+    def stages(self) -> list[Stage]:
+        settings = self.settings
+        augmentation = Augmentation(self.input_format, zoom=settings.zoom, flip=settings.flip)
+        examples = _Examples(augmentation, settings.backgrounds)
+        return [settings.descent(examples, self.loss_terms)]
+
+    def measure(self, sample: Sample, found: Detections) -> dict[str, list[float]]:
+        """The mean IoU on pictures with one object, and how many of those with none have a Pc below 0.5."""
+        if len(sample.boxes) == 0:
+            return {"empty_rejected": [float(not (found.scores >= _SURE_FROM_PC).any())]}
+        if len(sample.boxes) == 1 and not sample.ignored.any():
+            return {"mean_iou": [float(ops.box_iou(sample.boxes, found.boxes).sum())]}
+        return {}
+
+    def merit(self, figures: Mapping[str, float]) -> float:
+        return (figures["ap"] + figures.get("mean_iou", 0)) / 2
+
+
+class _DenseHead(nn.Sequential):
+    """The classic form: dense layers read the whole map."""
+
+    def __init__(self, channels: int, class_count: int) -> None:
+        layers = nn.Linear(channels * 7 * 7, 256), nn.ReLU(), nn.Linear(256, 5 + class_count)
+        super().__init__(nn.AdaptiveAvgPool2d(7), nn.Flatten(), *layers)
+
+    def forward(self, features: Tensor) -> Tensor:
+        y = super().forward(features)
+        return torch.cat([y[:, :1], y[:, 1:5].sigmoid(), y[:, 5:]], dim=1)
+
+
+class _VotingHead(nn.Module):
+    """Each cell gives the whole vector, with the box's edges counted from itself, and a softmax weighs them.
+
+    What is learnt in one place then holds in every place, so a few pictures are enough.
+    """
+
+    def __init__(self, channels: int, class_count: int) -> None:
+        super().__init__()
+        self.hidden = ConvBlock(channels, channels, 3, padding=1, activation=F.relu)
+        self.voters = nn.Conv2d(channels, 4, 1)
+        self.edges = nn.Conv2d(channels, 4, 1)
+        self.classifier = nn.Linear(channels, 1 + class_count)
+        for layer in self.voters, self.edges:
+            nn.init.normal_(layer.weight, std=0.01)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = self.hidden(features)
+        weights = self.voters(features).flatten(2).float().softmax(dim=2)  # [B,4,cells], for x1, y1, x2, y2
+        votes = cell_centres(features).T.repeat(2, 1) + self.edges(features).flatten(2) / 4
+        start = votes.new_tensor([-0.1, -0.1, 0.1, 0.1])
+        box = ops.box_convert((weights * votes).sum(dim=2) + start, "xyxy", "cxcywh")
+        logits = self.classifier(
+            (features.flatten(2) * weights.mean(dim=1, keepdim=True)).sum(dim=2).to(features)
+        )
+        return torch.cat([logits[:, :1], box, logits[:, 1:]], dim=1)
+
+
+@dataclass(frozen=True)
+class _Examples:
+    """Some examples are a part of a picture without objects, as many datasets have no empty pictures."""
+
+    augmentation: Augmentation
+    backgrounds: float
+
+    def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
+        sample = data.decoded(draw.picture, 2 * max(self.augmentation.input_format.size))
+        if draw.rng.random() < self.backgrounds and (box := background_box(sample, draw.rng)) is not None:
+            sample = Sample(sample.image.crop(box))
+        return [self.augmentation.apply([sample], draw.rng)]
+
+
+def _extent(images: Tensor) -> Tensor:
+    return torch.tensor([images.shape[3], images.shape[2]] * 2, device=images.device)

@@ -1,0 +1,116 @@
+"""The weights of torchvision's fasterrcnn_resnet50_fpn, in pydet's Faster R-CNN."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
+
+from pydet.detectors.rcnn.faster import FasterRCNN
+from pydet.errors import InputError
+from pydet.nn.weight_files import read_weights
+
+NAME = "fasterrcnn_resnet50_fpn"
+
+_PUBLISHED = FasterRCNN_ResNet50_FPN_Weights.COCO_V1
+_COCO_SLOTS = _PUBLISHED.meta["categories"]
+_UNUSED_SLOT = "N/A"
+_NORM_EPS = 1e-5
+
+# The optional parts came with torchvision 0.13, after the published file.
+_RENAMINGS = {
+    r"backbone\.body": "features.backbone.body",
+    r"backbone\.fpn\.inner_blocks\.(\d)(\.0)?": r"features.laterals.\1.conv",
+    r"backbone\.fpn\.layer_blocks\.(\d)(\.0)?": r"features.outputs.\1.conv",
+    r"rpn\.head\.conv(\.0\.0)?": "rpn.network.window",
+    r"rpn\.head\.cls_logits": "rpn.network.classifier",
+    r"rpn\.head\.bbox_pred": "rpn.network.regressor",
+    r"roi_heads\.box_head": "head",
+    r"roi_heads\.box_predictor\.cls_score": "head.classifier",
+    r"roi_heads\.box_predictor\.bbox_pred": "head.regressor",
+}
+
+
+def by_name(name: str, classes: Sequence[str] | None) -> FasterRCNN:
+    """The published COCO weights, which torchvision fetches once and keeps."""
+    if name != NAME:
+        raise InputError(f"{name}: no such file, and the only torchvision model that pydet fetches is {NAME}")
+    file = Path(torch.hub.get_dir(), "checkpoints", Path(_PUBLISHED.url).name)
+    if not file.exists():
+        try:
+            _PUBLISHED.get_state_dict(check_hash=True, weights_only=True)
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"{name}: could not fetch {_PUBLISHED.url} ({error}); put that file at {file}"
+            ) from error
+    return from_file(file, classes)
+
+
+def from_file(path: Path, classes: Sequence[str] | None) -> FasterRCNN:
+    weights = {_renamed(name): value for name, value in read_weights(path).items()}
+    refusal = f"{path}: neither a pydet checkpoint nor the state dict of torchvision's {NAME}"
+    if "head.classifier.bias" not in weights or weights["head.classifier.bias"].numel() < 2:
+        raise InputError(refusal)
+    slots = weights["head.classifier.bias"].numel()
+    is_coco = slots == len(_COCO_SLOTS)
+    names, order = _classes_and_order(slots, classes, path)
+
+    frozen = {"frozen_stride": 4, "frozen_norm": True}
+    model = FasterRCNN(names, "large", pretrained=False, hidden_classes=slots - 1 - len(names), **frozen)
+    own = model.state_dict()
+    counters = {name for name in own if name.endswith("num_batches_tracked")}
+    not_theirs = {name: own[name] for name in (*counters, "features.backbone.mean", "features.backbone.std")}
+    # The file does not say so, but COCO's weights were trained with frozen norms that had no epsilon.
+    lacks_eps = is_coco and counters.isdisjoint(weights)
+    weights = not_theirs | weights
+    if misfits := [
+        name for name in own | weights if name not in own or own[name].shape != _shape(weights, name)
+    ]:
+        raise InputError(f"{refusal}: {misfits[0]} does not fit")
+    if lacks_eps:
+        weights |= _without_eps(weights)
+    for name in weights:
+        if name.startswith(("head.classifier.", "head.regressor.")):
+            weights[name] = weights[name].unflatten(0, (slots, -1))[order].flatten(0, 1)
+    model.load_state_dict(weights)
+    return model
+
+
+def _renamed(name: str) -> str:
+    name = name.removeprefix("module.")
+    for theirs, ours in _RENAMINGS.items():
+        name = re.sub(rf"^{theirs}\.", f"{ours}.", name)
+    return name
+
+
+def _shape(weights: Mapping[str, Tensor], name: str) -> torch.Size | None:
+    return weights[name].shape if name in weights else None
+
+
+def _classes_and_order(slots: int, given: Sequence[str] | None, path: Path) -> tuple[list[str], list[int]]:
+    """The outputs go background, classes, unused slots. Those stay, since they share the softmax."""
+    names = _COCO_SLOTS[1:] if slots == len(_COCO_SLOTS) else [str(slot) for slot in range(1, slots)]
+    if given is not None and len(given) in (slots - 1, slots):
+        names = list(given[1 - slots :])
+    used = [slot for slot, name in enumerate(names, start=1) if name != _UNUSED_SLOT]
+    if given is not None and len(given) not in (len(used), slots - 1, slots):
+        raise InputError(f"{path}: has {len(used)} classes, but {len(given)} are named")
+    shown = (
+        list(given) if given is not None and len(given) == len(used) else [names[slot - 1] for slot in used]
+    )
+    return shown, [0, *used, *sorted(set(range(1, slots)) - set(used))]
+
+
+def _without_eps(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Moves each norm's division into its weight, so that an ordinary norm gives the same result."""
+    changed = {}
+    for name, variance in weights.items():
+        if name.endswith(".running_var"):
+            scale = name.replace(".running_var", ".weight")
+            changed |= {
+                scale: weights[scale] * variance.rsqrt(),
+                name: torch.full_like(variance, 1 - _NORM_EPS),
+            }
+    return changed

@@ -1,0 +1,1 @@
+"""Sliding windows: a classifier, asked about every window of an image pyramid."""
