@@ -53,7 +53,10 @@ def row(name: str, scores: Mapping[str, Any], record: Mapping[str, Any] | None =
 
 def rows(name: str, record: Mapping[str, Any]) -> list[dict[str, str]]:
     plain = record.get("scores_without_regression")
-    return [row(name, record["scores"], record), *([row(f"{name}, no box regression", plain)] if plain else [])]
+    return [
+        row(name, record["scores"], record),
+        *([row(f"{name}, no box regression", plain)] if plain else []),
+    ]
 
 
 def caption(options: argparse.Namespace, test: Dataset) -> str:

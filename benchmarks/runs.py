@@ -36,7 +36,10 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--threads", type=thread_count, default=1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
-        "--changes", default="", metavar="OPTIONS", help="more options for pydet train: --changes='--size 416'"
+        "--changes",
+        default="",
+        metavar="OPTIONS",
+        help="more options for pydet train: --changes='--size 416'",
     )
     parser.add_argument("--budget", type=float, default=10, metavar="SECONDS", help="time for each timing")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), metavar="DIR")

@@ -32,7 +32,7 @@ def test_without_the_extra_operators_and_info_work_and_the_rest_names_it():
                 print(name, error)
     """
     finished = run_without(EXTRA, script)
-    assert "not installed (lacks Pillow, rich, typer)" in finished.stdout
+    assert "not installed (lacks Pillow, rich, torchvision, typer)" in finished.stdout
     assert finished.stdout.count("needs PIL, which comes with the `detectors` extra") == 2
     assert "needs typer, which comes with the `detectors` extra" in finished.stderr
 

@@ -63,7 +63,7 @@ class Recipe:
             return self._of_this_kind(load(resumed), resumed)
         if self.start is None:
             pretrained = self.backbone_weights or not self.scratch
-            arguments = {"preset": self.preset or "default", "pretrained": pretrained}
+            arguments: dict[str, Any] = {"preset": self.preset or "default", "pretrained": pretrained}
             return self.kind(classes, **self.changes | arguments)
         model = load(self.start, classes=classes, weights=self.weights, names=self.names)
         return self._of_this_kind(model, self.start).with_settings(self.changes)
@@ -96,8 +96,11 @@ def run_folder(out: Path | None, detector: str, resume: bool) -> RunFolder:
         following = _RUNS / (f"{detector}-{len(taken) + 1}" if taken else detector)
         out = taken[-1] if resume and taken else following
     folder = RunFolder(out)
-    if _is_first_process():  # Now, and not after a long reading of the data.
-        _ = folder.read_record() if resume else folder.check_free()
+    # Now, and not after a long reading of the data.
+    if _is_first_process() and resume:
+        folder.read_record()
+    elif _is_first_process():
+        folder.check_free()
     return folder
 
 

@@ -116,7 +116,8 @@ def _read_file(path: Path, pictures: Finder) -> Labels | None:
         labels = read_imglab(path, root, pictures) if root.tag == "dataset" else None
     split = _split_of(path, pictures)
     for entry in labels.entries if labels else ():
-        entry.splits.update(filter(None, [split or (entry.image and pictures.split_of(entry.image))]))
+        if own := split or (pictures.split_of(entry.image) if entry.image else None):
+            entry.splits.add(own)
     return labels
 
 

@@ -141,7 +141,7 @@ def _share_splits(entries: Sequence[Entry], lists: dict[str, list[Path]]) -> dic
     for entry in entries:
         if entry.image is not None and entry.image not in on_lists:
             splits_of[entry.image] |= entry.splits
-    members = defaultdict(set)
+    members: dict[str, set[Path]] = defaultdict(set)
     for entry in entries:
         if entry.image is not None:
             entry.splits = splits_of[entry.image]

@@ -44,7 +44,7 @@ class Batches:
     def stream(
         self, first_step: int, progress: Callable[[int], float], workers: int, device: torch.device
     ) -> Iterator[tuple[Tensor, Targets]]:
-        loader = DataLoader(
+        loader: DataLoader = DataLoader(
             self,  # type: ignore[arg-type]
             batch_size=None,
             sampler=((step, min(1.0, progress(step))) for step in count(first_step)),

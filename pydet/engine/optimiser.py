@@ -70,7 +70,7 @@ class Optimiser:
         with self._autocast:
             terms: dict[str, Mean] = self._loss(images, targets)
         own = torch.stack([term.total.float() for term in terms.values()])
-        counts = torch.stack([torch.as_tensor(term.count).to(own) for term in terms.values()])
+        counts = torch.stack([torch.as_tensor(term.divisor).to(own) for term in terms.values()])
         totals, counts = processes.summed(torch.stack([own.detach(), counts]))
         counts = counts.clamp(min=1)
 

@@ -41,13 +41,14 @@ class Backbone(FoldedModule):
         frozen_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.body: Any = _create(name, _levels(name, strides), pretrained)
-        if hasattr(self.body, "_stage_out_idx"):  # timm's mobile networks would run their unread stages too.
-            del self.body.blocks[max(self.body._stage_out_idx) :]
+        body: Any = _create(name, _levels(name, strides), pretrained)
+        if hasattr(body, "_stage_out_idx"):  # timm's mobile networks would run their unread stages too.
+            del body.blocks[max(body._stage_out_idx) :]
+        self.body: nn.Module = body
         self.strides = tuple(strides)
-        self.channels: tuple[int, ...] = tuple(self.body.feature_info.channels())
+        self.channels: tuple[int, ...] = tuple(body.feature_info.channels())
         for statistic in "mean", "std":
-            self.register_buffer(statistic, torch.tensor(self.body.pretrained_cfg[statistic]))
+            self.register_buffer(statistic, torch.tensor(body.pretrained_cfg[statistic]))
 
         early = _modules_up_to(self.body, frozen_stride)
         for module in early.values():

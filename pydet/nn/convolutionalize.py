@@ -197,7 +197,9 @@ def _geometry(node: fx.Node, layer: nn.Module | None, kind: str) -> tuple[Pair, 
         "maxpool2d": ("kernel_size", "stride", "padding", "dilation", "ceil_mode"),
         "avgpool2d": ("kernel_size", "stride", "padding", "ceil_mode"),
     }[kind]
-    given = vars(layer) if layer is not None else dict(zip(order, node.args[1:], strict=False)) | node.kwargs
+    given: dict[str, Any] = (
+        vars(layer) if layer is not None else dict(zip(order, node.args[1:], strict=False)) | node.kwargs
+    )
     size = given.get("kernel_size", 1)
     if isinstance(size, fx.Node):
         raise InputError(f"layer {node.name} takes its size from its input; use an adaptive pooling")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from pydet.nn.folding import FOLDED_ATTRIBUTES, Step, can_fold_for, fold_convolution
 from pydet.nn.snapshot import Snapshot
 
+Computation = Callable[[Tensor], list[Tensor]]
+
 _TOLERANCE = 1e-3
 
 
@@ -19,7 +22,7 @@ class FoldedModule(nn.Module, ABC):
 
     def __init__(self) -> None:
         super().__init__()
-        self._folded: tuple[Snapshot, Step] | None = None
+        self._folded: tuple[Snapshot, Computation] | None = None
         self._is_copy = False
 
     @abstractmethod
@@ -45,7 +48,7 @@ class _Function(nn.Module):
         self.forward = step
 
 
-def _fold(network: FoldedModule, example: Tensor) -> Step:
+def _fold(network: FoldedModule, example: Tensor) -> Computation:
     if any(part.training or part._forward_hooks or part._forward_pre_hooks for part in network.modules()):
         return network.compute
     twin = deepcopy(network)

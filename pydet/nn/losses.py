@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -13,10 +14,8 @@ class Mean(NamedTuple):
     """
 
     total: Tensor
-    count: Tensor | float
-    """What `total` is averaged over, such as objects or images. It carries no gradient."""
+    divisor: Tensor | float
+    """How many things `total` is averaged over, such as objects or images. It carries no gradient."""
 
     def value(self) -> Tensor:
-        return self.total / (
-            self.count.clamp(min=1) if isinstance(self.count, Tensor) else max(self.count, 1)
-        )
+        return self.total / torch.as_tensor(self.divisor).clamp(min=1)

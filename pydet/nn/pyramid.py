@@ -34,11 +34,11 @@ class FeaturePyramid(FoldedModule):
         self.outputs = nn.ModuleList(
             ConvBlock(width, width, 3, padding=1, norm_eps=norm_eps) for _ in inputs[:levels]
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def padded(self, images: Tensor) -> Tensor:
         """Adds the mean colour below and to the right, until every stride divides the size."""
-        stride, mean = self.backbone.strides[-1], self.backbone.mean
+        stride, mean = self.backbone.strides[-1], self.backbone.mean.view(-1, 1, 1)
         margins = (0, -images.shape[3] % stride, 0, -images.shape[2] % stride)
         return F.pad(images - mean, margins) + mean if any(margins) else images
 

@@ -18,12 +18,12 @@ class Selection(NamedTuple):
     """S places for each image, of which some stay empty if there are too few regions.
 
     Attributes:
-        index: [B,S], the region in each place.
+        regions: [B,S], the index of the region in each place.
         filled: [B,S], false for an empty place, whose index means nothing.
         foreground: [B,S].
     """
 
-    index: Tensor
+    regions: Tensor
     filled: Tensor
     foreground: Tensor
 

@@ -1,13 +1,11 @@
 """Exporting a function with sizes left free, and running the result in ONNX Runtime."""
 
 import io
-import os
 import warnings
 
 import pytest
 import torch
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or it reports to its maker as it starts
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
 onnx = pytest.importorskip("onnx")

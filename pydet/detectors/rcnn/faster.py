@@ -121,7 +121,7 @@ class FasterRCNN(Detector):
         self.features = settings.features(len(settings.anchor_sizes), pretrained)
         channels, strides = self.features.channels, self.features.strides
         self.rpn = RegionProposalNetwork(channels, settings.anchor_sizes, settings.anchor_ratios)
-        self.rpn.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.rpn.to(memory_format=torch.channels_last)
         self.head = RegionHead(self.classes, channels, strides, settings, settings.hidden_classes)
 
     def forward(self, images: Tensor) -> RegionOutputs:

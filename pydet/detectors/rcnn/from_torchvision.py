@@ -105,7 +105,7 @@ def _classes_and_order(slots: int, given: Sequence[str] | None, path: Path) -> t
 
 def _without_eps(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Moves each norm's division into its weight, so that an ordinary norm gives the same result."""
-    changed = {}
+    changed: dict[str, Tensor] = {}
     for name, variance in weights.items():
         if name.endswith(".running_var"):
             scale = name.replace(".running_var", ".weight")

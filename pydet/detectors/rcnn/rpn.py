@@ -101,7 +101,7 @@ def sample_anchors(anchors: Tensor, targets: Targets) -> tuple[Selection, Tensor
     )
     negative = (objects == ops.Matcher.BELOW_LOW_THRESHOLD) & ~lies_on_ignored(anchors, targets.ignored)
     selection = select_regions(objects >= 0, negative, _SAMPLED_ANCHORS, _POSITIVE_SHARE)
-    return selection, take(targets.boxes, take(objects, selection.index).clamp(min=0))
+    return selection, take(targets.boxes, take(objects, selection.regions).clamp(min=0))
 
 
 def proposal_loss(outputs: AnchorOutputs, targets: Targets) -> dict[str, Mean]:

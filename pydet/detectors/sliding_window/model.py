@@ -13,6 +13,7 @@ from torch.profiler import record_function
 
 from pydet import ops
 from pydet.data.augmentation import Augmentation
+from pydet.data.resizing import MAX_INPUT_SIDE
 from pydet.data.short_side import ShortSideFormat
 from pydet.data.training_set import Draw, TrainingSet, object_sizes
 from pydet.detectors.base import Detector
@@ -97,6 +98,8 @@ class SlidingWindow(Detector):
     def pyramid(self) -> Pyramid:
         smallest, largest, ratio = self.shapes.tolist()
         settings = self.settings
+        if not (1 <= smallest <= largest <= 2 * MAX_INPUT_SIDE and 1 / 8 <= ratio <= 8):
+            raise InputError(f"the model's window sizes make no sense: {self.shapes.tolist()}")
         ratios = tuple(ratio * factor for factor in settings.ratios)
         return Pyramid(smallest, largest, ratios, settings.scale_step, settings.window, _STRIDE, _CONTEXT)
 
@@ -205,4 +208,4 @@ def _classifier(settings: Settings, outputs: int) -> nn.Sequential:
         nn.Linear(2 * width * side**2, settings.dense),
         nn.ReLU(),
         nn.Linear(settings.dense, outputs),
-    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    ).to(memory_format=torch.channels_last)

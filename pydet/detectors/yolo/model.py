@@ -96,7 +96,7 @@ class YOLO(GridDetector):
         self.settings = settings
         backbone = settings.build_backbone(settings.strides, pretrained)
         self.network = Network(backbone, settings.width, settings.depth, settings.anchors, len(classes))
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.channels_last)
         self.register_buffer("anchors", _first_anchors(settings))
 
     @property

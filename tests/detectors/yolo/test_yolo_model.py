@@ -1,23 +1,18 @@
 import pytest
 import torch
+from tiny_detectors import CLASSES, shapes
 
 import pydet
-from pydet.data.shapes import generate_shapes
 
 TINY = {"pretrained": False, "backbone": "test_resnet", "size": 64, "width": 24}
 
 
-@pytest.mark.parametrize(
-    ("preset", "changes"),
-    [("default", {"mosaic": 0}), ("paper", {"anchors": 1}), ("paper", {"anchors": 3})],
-)
-def test_it_learns_to_find_shapes(preset, changes):
-    data, test = (generate_shapes(count, size=64, seed=count, objects=(0, 2)) for count in (200, 30))
+@pytest.mark.parametrize("anchors", [1, 3])
+def test_the_paper_preset_learns_to_find_shapes(anchors):
     torch.manual_seed(0)
-    strides = (8, 16) if preset == "default" else (16,)
-    model = pydet.YOLO(data.classes, preset, **TINY, strides=strides, **changes)
-    pydet.train(model, data, epochs=6, batch=8, lr=5e-3, workers=0)
-    assert pydet.evaluate(model, test)["ap50"] > 0.25
+    model = pydet.YOLO(CLASSES, "paper", **TINY, strides=(16,), anchors=anchors)
+    pydet.train(model, shapes(160), epochs=6, batch=4, lr=5e-3, hold_out=0, workers=0)
+    assert pydet.evaluate(model, shapes(30))["ap50"] > 0.25
 
 
 def test_the_paper_preset_has_one_grid_with_a_box_pc_and_the_classes_for_each_anchor():

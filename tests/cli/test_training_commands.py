@@ -1,0 +1,122 @@
+import json
+from pathlib import Path
+
+import pytest
+from darknet_files import write_red_finder
+from dataset_files import export_shapes, voc_text, write, write_voc
+from PIL import Image
+from tiny_detectors import SETTINGS, shapes, tiny
+
+import pydet
+from pydet.cli import main
+from pydet.engine.run import Run
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export_shapes(tmp_path / "data", shapes(10, (1, 1)))
+
+
+@pytest.fixture
+def pydet_(capsys):
+    def run(line, *more):
+        status = main([*line.split(), *more])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def tiny_options(kind):
+    changes = [f"--set={name}={json.dumps(value)}" for name, value in SETTINGS[kind].items()]
+    return "--scratch", "--epochs=1", "--workers=0", "--device=cpu", *changes
+
+
+@pytest.mark.parametrize("kind", [kind for kind in SETTINGS if kind != "landmarks"])
+def test_train_then_val_then_predict(pydet_, kind):
+    status, out, err = pydet_(f"train {kind} data", *tiny_options(kind))
+    best = Path("runs", kind, "best.safetensors")
+    assert (status, f"Saved {best}, with AP50" in out, "1 held out" in err) == (0, True, True)
+    status, out, _ = pydet_(f"val {best} data --json")
+    assert (status, json.loads(out)["images"], 0 <= json.loads(out)["ap50"] <= 1) == (0, 10, True)
+    assert pydet_(f"predict {best} data/images/0.png")[0] == 0
+
+
+def test_ctrl_c_says_how_to_go_on_and_a_new_run_gets_a_new_folder(pydet_, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "_descend", interrupt)
+        for folder in "yolo", "yolo-2":
+            status, _, err = pydet_("train yolo data", *tiny_options("yolo"))
+            assert (status, err.endswith(f"--resume --out {Path('runs', folder)}\n")) == (130, True)
+    assert pydet_("train yolo data --resume --workers 0 --device cpu")[0] == 0
+    assert [path.parent.name for path in Path("runs").glob("*/best.safetensors")] == ["yolo-2"]
+    assert pydet.load("runs/yolo-2/best.safetensors").settings.backbone == "test_resnet"
+
+
+def test_fine_tuning_a_darknet_model(pydet_, tmp_path):
+    write_red_finder(tmp_path)
+    assert pydet_("train yolo data --from finder.cfg --size 64 --epochs 1 --workers 0 --out run")[0] == 0
+    model = pydet.load("run/best.safetensors")
+    assert (model.classes, model.input_format.size) == (("circle", "square", "triangle"), (64, 64))
+
+
+def test_landmarks_on_what_another_model_finds(pydet_):
+    for kind in "localizer", "landmarks":
+        pydet.save(tiny(kind), f"{kind}.safetensors")
+    _, out, _ = pydet_(
+        "predict localizer.safetensors data/images/0.png --conf 0 --json --landmarks landmarks.safetensors"
+    )
+    (detection,) = json.loads(out)["detections"]
+    assert len(detection["keypoints"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train ssd data", "DETECTOR must be one of yolo"),
+        ("train yolo nowhere", "nowhere: No such file"),
+        ("train yolo data --split train", "it has no splits"),
+        ("train yolo data --scratch --size 100", "multiple of 32"),
+        ("train yolo data --scratch --set width=wide", "width must be like"),
+        ("train yolo data --scratch --set width", "NAME=VALUE"),
+        ("train yolo data --scratch --minutes 0", "minutes must be above 0"),
+        ("train yolo data --backbone nonet", "not a timm model"),
+        ("train yolo data --resume --out data", "holds no run to resume"),
+        ("train yolo data --out data/images/0.png", "this is a file"),
+        ("train landmarks data --scratch", "the data has none"),
+        ("val missing.safetensors data", "missing.safetensors: No such file"),
+        ("propose data/images/0.png --mode slow", "mode must be one of"),
+    ],
+)
+def test_a_mistake_is_one_line(pydet_, line, message):
+    status, out, err = pydet_(line)
+    assert (status, out, err.count("pydet: ")) == (2, "", 1)
+    assert message in err.splitlines()[-1]
+    assert not Path("runs").exists()
+
+
+def test_data_lists_every_problem_at_once_and_shows_names_as_text(pydet_, tmp_path):
+    root = write_voc(
+        tmp_path / "voc", {"train": {"a": [("[red]x", 1, 1, 9, 9), ("[red]x", 2, 2, 2, 2)], "b": []}}
+    )
+    status, out, _ = pydet_("data voc --json")
+    summary = json.loads(out)
+    assert (status, summary["images"], summary["boxes"], summary["classes"]) == (0, 2, 1, {"[red]x": 1})
+    write(root / "Annotations/b.xml", voc_text([("y", "?", 1, 9, 9), ("y", 1, "?", 9, 9)]))
+    status, out, err = pydet_("data voc")
+    assert (status, "1 [red]x" in out, "a.xml:3" in out, "b.xml:2" in err, "b.xml:3" in err) == (
+        2,
+        *[True] * 4,
+    )
+
+
+def test_anchors_and_proposals_are_printed_and_drawn(pydet_):
+    for name in "anchors.png", "anchors-2.png":
+        summary = json.loads(pydet_("anchors data -k 2 --size 64 --json")[1])
+        assert (len(summary["anchors"]), summary["mean_iou"] > 0.7, summary["plot"]) == (2, True, name)
+        assert Image.open(name).width > 500
+    assert "regions -> 0-proposals.png" in pydet_("propose data/images/0.png")[1]
+    assert Image.open("0-proposals.png").size == (128, 64)

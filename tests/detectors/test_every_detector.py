@@ -1,0 +1,108 @@
+"""What holds for all detectors alike."""
+
+import json
+import socket
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from tiny_detectors import SETTINGS, shapes, tiny
+
+import pydet
+from pydet.checkpoints import header_of
+from pydet.data.augmentation import to_pixels
+from pydet.detectors.catalogue import detector_class
+
+each_kind = pytest.mark.parametrize("kind", SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("kind", "epochs", "least_ap50"),
+    [
+        ("yolo", 6, 0.5),
+        ("faster-rcnn", 5, 0.5),
+        ("fast-rcnn", 4, 0.5),
+        ("rcnn", 3, 0.5),
+        ("sliding-window", 4, 0.5),
+    ],
+)
+def test_it_learns_to_find_shapes(kind, epochs, least_ap50):
+    model = tiny(kind)
+    pydet.train(model, shapes(160), epochs=epochs, batch=4, lr=5e-3, hold_out=0, workers=0)
+    assert pydet.evaluate(model, shapes(30))["ap50"] > least_ap50
+
+
+@each_kind
+def test_a_checkpoint_gives_the_same_detections_without_a_network(tmp_path, monkeypatch, kind):
+    model, image = tiny(kind, ["é/\n", "b"]), shapes(1, (2, 2))[0].image
+    pydet.save(model, tmp_path / "new/model.safetensors")
+    monkeypatch.setattr(socket, "socket", None)
+    loaded = pydet.load(tmp_path / "new/model.safetensors")
+    assert (type(loaded), loaded.classes, loaded.settings) == (type(model), model.classes, model.settings)
+    (before,), (after,) = (some.predict(image, conf=0) for some in (model, loaded))
+    assert len(before) > 0
+    assert torch.equal(before.boxes, after.boxes)
+    assert torch.equal(before.scores, after.scores)
+    assert loaded.with_classes(["x", "y", "z"]).predict(image, conf=0)[0].classes == ("x", "y", "z")
+
+
+@each_kind
+@pytest.mark.parametrize("size", [(1, 1), (300, 2), (70, 90)])
+def test_any_picture_gives_boxes_inside_it(device, kind, size):
+    images = [Image.new("L", size, 90)] * 2
+    for found in tiny(kind).to(device).predict(images, conf=0, max_det=5, batch=2):
+        assert len(found) <= 5
+        assert ((found.boxes >= 0) & (found.boxes <= found.boxes.new_tensor(size * 2))).all()
+
+
+@each_kind
+@pytest.mark.parametrize("objects", [0, 2])
+def test_a_users_own_loop_works_with_and_without_objects_in_mixed_precision(device, kind, objects):
+    model, samples = tiny(kind).to(device), shapes(2, (objects, objects))
+    images = torch.stack([to_pixels(sample.image) for sample in samples]).to(device)
+    with torch.autocast(device, torch.bfloat16):
+        loss = sum(model.loss(images, samples).values())
+    loss.backward()
+    gradients = torch.cat([value.grad.flatten() for value in model.parameters() if value.grad is not None])
+    assert loss > 0
+    assert gradients.isfinite().all()
+    assert gradients.any()
+    assert type(model.train()(images)) is type(model.eval()(images))
+
+
+@each_kind
+@pytest.mark.parametrize("preset", ["default", "large", "paper"])
+def test_every_preset_builds(kind, preset):
+    with torch.device("meta"):
+        model = detector_class(kind)(["a"], preset, pretrained=False)
+    assert json.loads(json.dumps(header_of(model)))["detector"] == kind
+    assert model.stages()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "has format 2, and this pydet reads 1"),
+        ({"detector": "os.system"}, "no detector named"),
+        ({"classes": ["only one"]}, "does not fit its settings"),
+        ({"config": SETTINGS["yolo"] | {"width": 4096, "depth": 16}}, "does not fit its settings"),
+        ({"config": SETTINGS["yolo"] | {"backbone": "hf-hub:some/model"}}, "not a timm model"),
+        ({"config": SETTINGS["yolo"] | {"width": "wide"}}, "width must be like"),
+        ({"config": None}, "not a usable checkpoint"),
+    ],
+)
+def test_a_header_is_not_trusted(tmp_path, change, message):
+    model, path = tiny("yolo"), tmp_path / "model.safetensors"
+    pydet.save(model, path)
+    save_file(load_file(path), tmp_path / "changed", {"pydet": json.dumps(header_of(model) | change)})
+    with pytest.raises(pydet.InputError, match=f"changed: .*{message}"):
+        pydet.load(tmp_path / "changed")
+
+
+def test_a_checkpoint_that_was_cut_short(tmp_path):
+    path = tmp_path / "model.safetensors"
+    pydet.save(tiny("sliding-window"), path)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(pydet.InputError, match=r"model\.safetensors: the checkpoint is damaged or cut short"):
+        pydet.load(path)

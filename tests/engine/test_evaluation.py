@@ -1,0 +1,143 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import pydet
+from pydet import Detections, Sample
+from pydet.data.dataset import Dataset
+from pydet.data.resizing import InputFormat
+from pydet.detectors import Detector
+from pydet.engine.metrics.coco import FIGURES
+
+
+class Replay(Detector):
+    """Answers with stored detections. A sample's image is their key."""
+
+    def __init__(self, classes, stored):
+        super().__init__(classes, InputFormat((1, 1)))
+        self.stored = stored
+
+    def detect(self, images, **limits):
+        raise NotImplementedError
+
+    def predict_samples(self, samples, **limits):
+        return [self.stored[sample.image] for sample in samples]
+
+
+def found(*rows):
+    """From rows of x1, y1, x2, y2, score and label."""
+    table = torch.tensor(rows, dtype=torch.float64).view(-1, 6)
+    return Detections(table[:, :4], table[:, 4], table[:, 5].long())
+
+
+def scored(sample, detections, classes=("a",), model_classes=("a",)):
+    return pydet.evaluate(
+        Replay(model_classes, {sample.image: detections}), Dataset([sample], classes, checked=True)
+    )
+
+
+def pycocotools_figures(truth, results):
+    scorer = COCOeval(truth, truth.loadRes(results), "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    return dict(zip(FIGURES, scorer.stats, strict=True))
+
+
+def our_figures(truth, results):
+    labels = {number: label for label, number in enumerate(truth.cats)}
+    classes = tuple(category["name"] for category in truth.cats.values())
+
+    def corners(row):
+        x, y, width, height = row["bbox"]
+        return x, y, x + width, y + height
+
+    samples, stored = [], {}
+    for image in sorted(truth.imgs):
+        rows = truth.imgToAnns[image]
+        columns = {"crowd": [row["iscrowd"] for row in rows], "areas": [row["area"] for row in rows]}
+        samples.append(
+            Sample(image, list(map(corners, rows)), [labels[row["category_id"]] for row in rows], **columns)
+        )
+        own = [row for row in results if row["image_id"] == image and row["category_id"] in labels]
+        stored[image] = found(*((*corners(row), row["score"], labels[row["category_id"]]) for row in own))
+    scores = pydet.evaluate(Replay(classes, stored), Dataset(samples, classes, checked=True))
+    return {name: scores[name] for name in FIGURES}
+
+
+@pytest.mark.parametrize(
+    ("truth", "results"),
+    [
+        ("coco_eval/gts/sampled_gts_bbox_area.json", "coco_eval/instances_val2014_fakebbox100_results.json"),
+        (
+            "tiny_coco/annotations/instances_val2017.json",
+            "yolo_fastest/yolo-fastest-1.1.tiny_coco_val_dets.json",
+        ),
+    ],
+)
+def test_the_twelve_figures_equal_pycocotools_on_stored_detections(data_dir, truth, results):
+    truth, results = COCO(data_dir / truth), json.loads((data_dir / results).read_text())
+    truth.dataset.setdefault("info", {})
+    assert our_figures(truth, results) == pytest.approx(pycocotools_figures(truth, results), abs=1e-4)
+
+
+def test_the_twelve_figures_equal_pycocotools_with_crowds_and_ties():
+    rng, objects, results = np.random.default_rng(0), [], []
+    for number in range(1, 120):
+        box = np.array([*rng.integers(0, 200, 2), *rng.integers(8, 150, 2)])
+        place = {"image_id": int(rng.integers(10)), "category_id": int(rng.integers(1, 4))}
+        objects.append(
+            place
+            | {"id": number, "bbox": box.tolist(), "area": int(box[2:].prod()), "iscrowd": number % 9 == 0}
+        )
+        for _ in range(rng.integers(3)):
+            results.append(
+                place | {"bbox": (box + rng.integers(-6, 7, 4)).tolist(), "score": rng.integers(1, 9) / 9}
+            )
+    truth = COCO()
+    categories = [{"id": number, "name": str(number)} for number in (1, 2, 3)]
+    truth.dataset = {
+        "info": {},
+        "images": [{"id": n} for n in range(11)],
+        "categories": categories,
+        "annotations": objects,
+    }
+    truth.createIndex()
+    assert our_figures(truth, results) == pytest.approx(pycocotools_figures(truth, results), abs=1e-6)
+
+
+def test_yolo_fastest_scores_as_in_opencv(data_dir):
+    model = pydet.load(data_dir / "yolo_fastest/yolo-fastest-1.1.cfg")
+    scores = pydet.evaluate(model, pydet.read_dataset(data_dir / "tiny_coco", "val2017"))
+    assert scores["ap50"] == pytest.approx(0.312, abs=0.015)
+
+
+def test_voc_by_hand():
+    a, b, c, hard = ([x, 0, x + 9, 9] for x in (0, 20, 40, 60))
+    sample = Sample(0, [a, b, c, hard], [0] * 4, difficult=[False, False, False, True])
+    # A hit, the difficult object, a repeat, and a hit: precision is 1 up to recall 1/3, and 2/3 up to 2/3.
+    scores = scored(sample, found([*a, 0.9, 0], [*hard, 0.8, 0], [*a, 0.7, 0], [*b, 0.6, 0]))
+    assert scores["voc_ap"] == pytest.approx(1 / 3 + 2 / 9)
+    assert scores["voc_ap11"] == pytest.approx((4 + 3 * 2 / 3) / 11)
+    assert scores.objects == {"a": 3}
+
+
+def test_voc_counts_whole_pixels():
+    scores = scored(Sample(0, [[0, 0, 9, 9]], [0]), found([0, 0, 9, 4, 1, 0]))  # 50 of 100, or 36 of 81
+    assert (scores["voc_ap"], scores["ap50"]) == (1, 0)
+
+
+def test_no_detections_score_zero():
+    scores = scored(Sample(0, [[0, 0, 9, 9]], [0]), found())
+    assert (scores["ap"], scores["voc_ap"], scores["ar100"], "ap_large" in scores) == (0, 0, 0, False)
+
+
+def test_classes_meet_by_name_and_one_that_the_model_lacks_is_missed():
+    sample = Sample(0, [[0, 0, 9, 9], [20, 0, 29, 9]], [0, 1])
+    with pytest.warns(UserWarning, match="lacks"):
+        scores = scored(sample, found([0, 0, 9, 9, 1, 1]), ("sofa", "cat"), ("dog", "Couch"))
+    assert {name: row["ap"] for name, row in scores.by_class.items()} == pytest.approx({"sofa": 1, "cat": 0})
