@@ -85,7 +85,7 @@ class Contents:
         ]
         problems, self.problems = self.problems, []
         samples = check_entries(entries, self.classes, self.keypoint_names, problems)
-        if entries and all(entry.image is None for entry in entries):
+        if entries and not any(entry.image or any(p.fatal for p in entry.problems) for entry in entries):
             message = f"{self.path}: none of its pictures was found; name their folder with --images"
             problems.insert(0, Problem(message, fatal=True))
         name = "+".join(splits) or None

@@ -30,7 +30,7 @@ _COMMON_RANGES = {
 class BackboneSettings:
     """The settings of every detector that trains a timm backbone. docs/training.md describes each."""
 
-    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
+    backbone: str = "mobilenetv3_small_100.lamb_in1k"
     frozen_stride: int = 4
     frozen_norm: bool = False
     backbone_lr: float = 0.5

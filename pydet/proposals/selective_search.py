@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pydet import defaults
+from pydet import defaults, ops
 from pydet.data.images import ImageSource, read_image
 from pydet.errors import InputError
 
@@ -20,6 +20,8 @@ except ImportError as error:
     ) from error
 
 MAX_SEARCH_SIZE = 2048
+
+_REPEAT_FROM_IOU = 0.7
 
 
 class Strategies(NamedTuple):
@@ -52,7 +54,8 @@ def selective_search(
     check_search(mode, seed, size)
     picture = read_image(image)
     pixels = _searched_pixels(picture, size)
-    boxes = torch.from_numpy(_search.boxes(pixels, *MODES[mode], seed, torch.get_num_threads())).double()
+    ranked = _search.boxes(pixels, *MODES[mode], seed, torch.get_num_threads())
+    boxes = _repeats_last(torch.from_numpy(ranked).double())
     return (boxes * boxes.new_tensor(picture.size * 2) / boxes.new_tensor(pixels.shape[1::-1] * 2)).float()
 
 
@@ -72,6 +75,13 @@ def check_search(mode: str, seed: int, size: int) -> None:
         raise InputError(f"seed must be from 0 to 2**64 - 1, got {seed}")
     if not 1 <= size <= MAX_SEARCH_SIZE:
         raise InputError(f"the size of a search must be from 1 to {MAX_SEARCH_SIZE}, got {size}")
+
+
+def _repeats_last(boxes: Tensor) -> Tensor:
+    """The strategies often agree. A box much like a better one waits until all the others have had a turn."""
+    is_repeat = torch.ones(len(boxes), dtype=torch.bool)
+    is_repeat[ops.nms(boxes, -torch.arange(len(boxes)).to(boxes), _REPEAT_FROM_IOU)] = False
+    return boxes[is_repeat.argsort(stable=True)]
 
 
 def _searched_pixels(picture: Image.Image, size: int) -> np.ndarray:

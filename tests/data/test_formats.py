@@ -163,11 +163,11 @@ def test_yolo_as_roboflow_exports_it_with_outlines_and_names_that_look_like_valu
     assert (data.classes, contents(data)) == (("007", "no"), {"a.b": [("no", *BOX[1:])]})
 
 
-@pytest.mark.filterwarnings("ignore:.*is empty")
 @pytest.mark.parametrize(
     ("name", "split", "pictures", "boxes"),
     [("bccd", "trainval", 292, 3941), ("raccoon", "test", 40, 44), ("tiny_coco", "val", 50, 382)],
 )
-def test_public_datasets(data_dir, name, split, pictures, boxes):
+def test_public_datasets(data_dir, recwarn, name, split, pictures, boxes):
     data = read_dataset(data_dir / name, split)
     assert (len(data), sum(len(sample.boxes) for sample in data)) == (pictures, boxes)
+    assert len(recwarn) == (2 if name == "bccd" else 0)  # its two empty boxes

@@ -61,7 +61,7 @@ def test_the_mirror_of_a_real_face_is_a_face(data_dir):
     faces = faces - faces.mean(dim=1, keepdim=True)
     mean = (faces / faces.std(dim=(1, 2), keepdim=True)).mean(dim=0)
     mirrored = mean[list(mirror_order(data.keypoint_names))] * torch.tensor([-1, 1])
-    assert (mirrored - mean).norm(dim=1).max() < 0.35
+    assert (mirrored - mean).norm(dim=1).mean() < 0.15  # in units of the points' spread
 
 
 def test_the_error_is_in_units_of_the_eyes_distance_or_of_the_box():

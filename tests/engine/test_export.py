@@ -14,17 +14,18 @@ def test_onnx_runtime_gives_predicts_detections(tmp_path):
     model, images = tiny("yolo"), [sample.image for sample in shapes(3, (1, 3))]
     for head in model.network.heads:
         torch.nn.init.normal_(head[-1].weight, std=0.3)
+        head[-1].bias.data[4] = -2
     with torch.no_grad():
         for _ in range(20):  # Batch norm learns the pictures' statistics, which spreads the scores.
             model(torch.stack(list(map(to_pixels, images))))
     checkpoint, file = tmp_path / "model.safetensors", tmp_path / "model.onnx"
     pydet.save(model, checkpoint)
-    assert main(["export", str(checkpoint), "--onnx", str(file), "--conf", "0.02"]) == 0
+    assert main(["export", str(checkpoint), "--onnx", str(file), "--conf", "0.06"]) == 0
 
     session = onnxruntime.InferenceSession(file)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(model.classes)
     outputs = session.run(None, {"images": torch.stack(list(map(to_pixels, images))).numpy()})
-    for found, boxes, scores, labels, count in zip(model.predict(images, conf=0.02), *outputs, strict=True):
+    for found, boxes, scores, labels, count in zip(model.predict(images, conf=0.06), *outputs, strict=True):
         assert 0 < count == len(found)
         assert labels.tolist() == found.labels.tolist() + [-1] * (len(labels) - count)
         assert boxes[:count] == pytest.approx(found.boxes.numpy(), abs=1e-2)

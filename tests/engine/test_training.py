@@ -40,7 +40,7 @@ def test_a_run_depends_on_its_seed_alone_and_leaves_the_callers_random_numbers()
 def test_what_a_run_leaves_and_that_another_cannot_replace_it(tmp_path):
     classes = ["$a^$", "_[red]b", "=c\n"]
     model = tiny("yolo", classes)
-    pydet.train(model, list(DATA), list(VAL), epochs=2, workers=0, out=tmp_path)
+    pydet.train(model, list(DATA), list(VAL), epochs=2, batch=4, workers=0, out=tmp_path)
     files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     pictures = {"loss.png", "precision-recall.png", "predictions.jpg"}
     assert files.keys() == {"run.json", "metrics.csv", "best.safetensors", "last.safetensors", *pictures}

@@ -49,14 +49,14 @@ void run_tasks(size_t count, int threads, const std::function<void(size_t)>& tas
   for (auto& helper : helpers) helper.get();
 }
 
-// A region's rank is its position from the top of its hierarchy, times a random number from 0 to 1. Large
-// regions thus tend to come first, but not all of them before any small one.
+// A region's rank is its position from the top of its hierarchy, times a random number from 1/2 to 1. Large
+// regions thus tend to come first, but not all of them before any smaller one.
 std::vector<Box> ranked(const std::vector<Hierarchy>& hierarchies, uint64_t seed) {
   std::mt19937_64 random(seed);  // unlike the standard distributions, the same in every library
   std::vector<std::pair<uint64_t, Box>> regions;
   for (const Hierarchy& hierarchy : hierarchies) {
     uint64_t position = hierarchy.size();
-    for (const Box& box : hierarchy) regions.emplace_back(position-- * (random() >> 32), box);
+    for (const Box& box : hierarchy) regions.emplace_back(position-- * (random() >> 32 | 1u << 31), box);
   }
   std::stable_sort(regions.begin(), regions.end(), [](auto& a, auto& b) { return a.first < b.first; });
 

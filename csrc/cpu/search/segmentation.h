@@ -1,4 +1,5 @@
-// Graph segmentation (Felzenszwalb and Huttenlocher, 2004), which gives the regions that grouping starts from.
+// Graph segmentation (Felzenszwalb and Huttenlocher, 2004), which gives the regions that grouping starts
+// from.
 #pragma once
 
 #include <numeric>

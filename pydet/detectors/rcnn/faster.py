@@ -30,15 +30,22 @@ class Settings(SharedSettings):
 
     strides: tuple[int, ...] = (8, 16, 32)
     pooling: str = "align"
-    regions: int = 96
+    width: int = 48
+    dense: int = 128
+    regions: int = 128
+    box_weight: float = 2.0
     background_from: float = 0.0
     anchor_sizes: tuple[tuple[float, ...], ...] = ((20, 32), (50, 80), (128, 224))
     anchor_ratios: tuple[float, ...] = (0.5, 1.0, 2.0)
-    candidates: int = 400
-    proposals: int = 200
-    training_candidates: int = 400
+    candidates: int = 600
+    proposals: int = 300
+    training_candidates: int = 1000
     training_proposals: int = 300
     hidden_classes: int = 0
+    zoom: float = 1.15
+    backbone_lr: float = 0.5
+    batch: int = 2
+    lr: float = 2e-3
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,11 +73,13 @@ PRESETS = {
         pyramid_norm=False,
         dense=1024,
         regions=512,
+        box_weight=1.0,
         anchor_sizes=((32,), (64,), (128,), (256,), (512,)),
         candidates=1000,
         proposals=1000,
         training_candidates=2000,
         training_proposals=2000,
+        batch=4,
         lr=1e-4,
     ),
     "paper": Settings(
@@ -82,7 +91,7 @@ PRESETS = {
         width=0,
         pooling="max",
         dense=4096,
-        regions=128,
+        box_weight=1.0,
         beta=1.0,
         anchor_sizes=((128, 256, 512),),
         candidates=6000,

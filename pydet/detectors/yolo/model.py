@@ -33,14 +33,13 @@ class Settings(BackboneSettings):
     size: int = 320
     strides: tuple[int, ...] = (8, 16, 32)
     anchors: int = 1
-    width: int = 64
+    width: int = 48
     depth: int = 1
     classic: bool = False
-    mosaic: float = 0.5
-    zoom: float = 1.3
+    mosaic: float = 0.25
+    zoom: float = 1.2
     flip: float = 0.5
-    batch: int = 8
-    lr: float = 2e-3
+    lr: float = 3e-3
     epochs: int = 50
 
     def __post_init__(self) -> None:
@@ -52,7 +51,7 @@ class Settings(BackboneSettings):
 PRESETS = {
     "default": Settings(),
     "large": Settings(
-        backbone="resnet50.a1_in1k", size=640, width=192, depth=2, zoom=1.6, batch=16, lr=1e-3, epochs=100
+        backbone="resnet50.a1_in1k", size=640, width=192, depth=2, zoom=1.6, mosaic=0.8, batch=16, lr=1e-3, epochs=100
     ),
     "paper": Settings(
         backbone="resnet18.a1_in1k",
@@ -62,7 +61,7 @@ PRESETS = {
         width=256,
         classic=True,
         mosaic=0.0,
-        zoom=1.2,
+        batch=8,
         lr=1e-3,
     ),
 }

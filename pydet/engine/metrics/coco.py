@@ -16,6 +16,8 @@ FIGURES = (
 # COCO ignores an object whose area is out of range, yet matches it by plain IoU, unlike a crowd.
 _AREA_IN_NO_RANGE = -1.0
 _CATEGORY = 1
+# Gives back a file's own decimals, whose float32 form could tip an IoU that lies exactly on a threshold.
+_DECIMALS = 3
 
 
 class Curve(NamedTuple):
@@ -47,7 +49,7 @@ def _as_coco(images: list[int], rows: np.ndarray, **more: np.ndarray) -> COCO:
         "id": np.arange(len(rows)) + 1,  # 0 would mean "unmatched"
         "image_id": rows["image"],
         "category_id": np.full(len(rows), _CATEGORY),
-        "bbox": np.hstack([corners, far_corners - corners]),
+        "bbox": np.hstack([corners, far_corners - corners]).round(_DECIMALS),
         **more,
     }
     values = zip(*(column.tolist() for column in columns.values()), strict=True)
