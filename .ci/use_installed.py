@@ -3,9 +3,11 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from pydet import ops
+from pydet.proposals import _search
 
 assert Path(ops.__file__).is_relative_to(sys.prefix), f"{ops.__file__} is not the installed copy"
 assert torch.version.cuda is None, f"torch {torch.__version__} has CUDA"
@@ -23,5 +25,7 @@ mean = ops.roi_align(ramp, rois, 1)
 mean.sum().backward()
 assert mean.item() == 3
 assert ramp.grad.sum().item() == 1
+
+assert _search.boxes(np.zeros((2, 3, 3), np.uint8), ["Lab"], [50], ["CTSF"], 0, 1).tolist() == [[0, 0, 3, 2]]
 
 print("The installed operators work.")

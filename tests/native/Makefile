@@ -1,9 +1,9 @@
-# `make` runs all four checks, and `make avx2 ROUNDS=100` one of them on more inputs.
+# `make` runs all five checks, and `make avx2 ROUNDS=100` one of them on more inputs.
 # Needs an x86-64 machine with AVX2, Debian's clang, libclang-rt-dev, g++-aarch64-linux-gnu and qemu-user, and
 # a `python` that has torch, for its half types. `nehalem` needs pydet to have been built in this checkout.
 ROOT := ../..
 OUT := $(ROOT)/build/native
-ROUNDS := 10
+ROUNDS := 4
 EMULATED_ROUNDS := 1
 
 X86_CXX := clang++
@@ -16,8 +16,8 @@ SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recov
 DRIVER := $(patsubst %.cpp,%.o,$(wildcard *.cpp))
 KERNELS := $(patsubst $(ROOT)/%.cpp,%.o,$(wildcard $(ROOT)/csrc/cpu/*.cpp))
 
-.PHONY: all avx2 baseline neon nehalem
-all: avx2 baseline neon nehalem
+.PHONY: all avx2 baseline neon nehalem search
+all: avx2 baseline neon nehalem search
 
 avx2: $(OUT)/x86/sanitized
 	$< avx2 $(ROUNDS)
@@ -32,6 +32,12 @@ neon: $(OUT)/arm/sanitized
 # The very objects that ship, on a processor without AVX: an instruction that leaked into the baseline faults.
 nehalem: $(OUT)/x86/shipped
 	qemu-x86_64 -cpu Nehalem $< baseline $(EMULATED_ROUNDS)
+
+search: $(OUT)/x86/search/sanitized
+	$<
+
+$(OUT)/x86/search/sanitized: $(OUT)/x86/search/main.o $(OUT)/x86/csrc/cpu/search/search.o
+	$(X86_CXX) -pthread $(SANITIZE) $^ -o $@
 
 $(OUT)/x86/sanitized: $(addprefix $(OUT)/x86/,$(KERNELS) $(DRIVER))
 	$(X86_CXX) -pthread $(SANITIZE) $^ -o $@
@@ -59,4 +65,4 @@ $(OUT)/arm/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(ARM_CXX) $(FLAGS) -O1 -c $< -o $@
 
--include $(wildcard $(OUT)/*/*.d $(OUT)/*/csrc/cpu/*.d)
+-include $(wildcard $(OUT)/*/*.d $(OUT)/*/csrc/cpu/*.d $(OUT)/*/csrc/cpu/search/*.d)

@@ -51,7 +51,15 @@ class Settings(BackboneSettings):
 PRESETS = {
     "default": Settings(),
     "large": Settings(
-        backbone="resnet50.a1_in1k", size=640, width=192, depth=2, zoom=1.6, mosaic=0.8, batch=16, lr=1e-3, epochs=100
+        backbone="resnet50.a1_in1k",
+        size=640,
+        width=192,
+        depth=2,
+        zoom=1.6,
+        mosaic=0.8,
+        batch=16,
+        lr=1e-3,
+        epochs=100,
     ),
     "paper": Settings(
         backbone="resnet18.a1_in1k",

@@ -1,0 +1,42 @@
+import json
+import shlex
+
+import pytest
+import torch
+from dataset_files import export_shapes
+from tiny_detectors import SETTINGS, shapes
+
+from benchmarks import accuracy, detectors
+
+
+@pytest.fixture(autouse=True)
+def same_threads():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_the_table_reuses_a_finished_run_and_refuses_a_different_one(tmp_path, capsys):
+    for split, count in ("train", 4), ("test", 3):
+        export_shapes(tmp_path / "shapes" / split, shapes(count, (1, 2)))
+    changes = [
+        "--scratch",
+        *(f"--set={name}={json.dumps(value)}" for name, value in SETTINGS["rcnn"].items()),
+    ]
+    options = [
+        str(tmp_path / "shapes"),
+        f"--changes={shlex.join(changes)}",
+        "--budget=0",
+        f"--out={tmp_path}",
+    ]
+    accuracy.main(["rcnn", *options, "--epochs=1"])
+    detectors.main([*options, "--only", "rcnn"])
+    out, err = capsys.readouterr()
+    assert (err.count("Training on"), "Reusing" in err, "R-CNN, no box regression" in out) == (1, True, True)
+
+    (run,) = json.loads((tmp_path / "accuracy/shapes/detectors.json").read_text())["runs"]
+    total = run["seconds"].pop("total")
+    assert min(run["seconds"].values()) > 0
+    assert (sum(run["seconds"].values()), run["scores"]["images"]) == (pytest.approx(total), 3)
+    with pytest.raises(SystemExit):
+        detectors.main([*options, "--only", "rcnn", "--epochs=2"])
