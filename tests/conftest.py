@@ -76,6 +76,18 @@ def temporary_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def one_thread_for_tiny_models(request):
+    """They gain nothing from a second thread, and lose much if its core is busy."""
+    if "shapes" not in vars(request.module):
+        yield
+        return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="session")
 def device(request):
     """Where a test puts its tensors: "cpu", and "cuda" too if there is a GPU."""

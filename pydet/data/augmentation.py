@@ -19,6 +19,7 @@ Window = tuple[int, int, int, int]
 _GREY = (128, 128, 128)
 _LUMA = np.array([0.299, 0.587, 0.114])
 _SMALLEST_SIDE = 2.0
+_CALM = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Augmentation:
         mosaic: The chance that four pictures share the input. Proposals and keypoints do not survive it.
         flip: The chance of mirroring left and right.
         colour: How far brightness, contrast and saturation move, as a fraction. Hue moves a little too.
-        calm_after: From this progress on there are no mosaics, so that training ends on whole pictures.
+        calm_after: From this progress on there are no mosaics and less zoom, so that training ends on
+            pictures like the real ones.
         least_visible: An object with less than this part of its box in view is ignored.
     """
 
@@ -48,9 +50,12 @@ class Augmentation:
         rng = draw.rng
         max_side = 2 * max(self.input_format.size)
         pictures = [draw.picture]
-        if draw.progress < self.calm_after and rng.random() < self.mosaic:
+        now = self
+        if draw.progress >= self.calm_after:
+            now = replace(self, zoom=self.zoom**_CALM, stretch=self.stretch**_CALM)
+        elif rng.random() < self.mosaic:
             pictures += rng.integers(len(data), size=3).tolist()
-        return [self.apply([data.decoded(index, max_side) for index in pictures], rng)]
+        return [now.apply([data.decoded(index, max_side) for index in pictures], rng)]
 
     def apply(self, samples: Sequence[Sample], rng: np.random.Generator) -> Sample:
         """One example from one sample with a PIL image, or a mosaic from four."""

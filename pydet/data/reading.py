@@ -100,7 +100,7 @@ class Contents:
 def read_for_training(
     path: Path, split: str | None, val_split: str | None, images: Path | None, keypoints: bool
 ) -> tuple[Dataset, Dataset | None]:
-    """The pictures to learn from, and those to validate on if the dataset has some that are apart from them."""
+    """The pictures to learn from, and those to validate on if the dataset has others for that."""
     contents = Contents(path, images, None, keypoints)
     tests = contents.with_role("test")
     vals = contents.named(val_split) if val_split else contents.with_role("val")

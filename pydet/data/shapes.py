@@ -14,7 +14,7 @@ _OVERSAMPLING = 2
 
 
 def generate_shapes(count: int, size: int = 128, seed: int = 0, objects: tuple[int, int] = (0, 4)) -> Dataset:
-    """`count` square pictures with `objects[0]` to `objects[1]` shapes each. Colour tells nothing of class."""
+    """`count` square pictures with `objects[0]` to `objects[1]` shapes each. Colour is no clue."""
     rng = np.random.default_rng(seed)
     samples = [_picture(size, int(rng.integers(*objects, endpoint=True)), rng) for _ in range(count)]
     return Dataset(samples, CLASSES, checked=True)

@@ -79,7 +79,7 @@ class Detector(nn.Module, ABC):
     def in_batches(
         self, detect: Callable[..., list[Detections]], fitted: Iterable[tuple[Any, ...]], batch: int
     ) -> list[Detections]:
-        """Runs `detect` on batches of (pixels, placement, any further arguments) whose pixels have one shape."""
+        """Runs `detect` on batches of (pixels, placement, further arguments) whose pixels are alike."""
         found: list[Detections] = []
         with evaluating(self):
             for _, alike in groupby(fitted, key=lambda fit: fit[0].shape):

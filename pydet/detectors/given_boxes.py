@@ -16,7 +16,7 @@ from pydet.structures import Detections
 def pair_with_images(
     images: ImageSource | Iterable[ImageSource], given: Any, name: str
 ) -> Iterator[tuple[Image, Any]]:
-    """Each picture with its boxes, or None. `given` is one set of boxes, or a list with a set for each picture."""
+    """Each picture with its boxes, or None. `given` is one set of boxes, or a list of sets."""
     sources = each_source(images)
     if given is None:
         return ((read_image(source), None) for source in sources)

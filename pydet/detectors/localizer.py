@@ -82,7 +82,7 @@ class Localizer(Detector):
         self.head = (_DenseHead if settings.classic else _VotingHead)(settings.width, len(classes))
 
     def forward(self, images: Tensor) -> Tensor:
-        """[B, 5 + C]: the logit of Pc, the centre and the size as fractions of the image, and class logits."""
+        """[B, 5 + C]: the logit of Pc, the box as fractions of the image, and the class logits."""
         return self.head(self.features(images)[0])
 
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
@@ -93,7 +93,7 @@ class Localizer(Detector):
         return [Detections(box, pc, label, self.classes)[pc > conf][:max_det] for box, pc, label in rows]
 
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
-        """L = CE(Pc, [object]) + [object] (5 |b - b*| + CE(classes)). The classic form squares the box's error."""
+        """L = CE(Pc, [object]) + [object] (5 |b - b*| + CE(classes)). The classic form squares b - b*."""
         y, pictures = self(images).float(), torch.arange(len(images), device=images.device)
         largest = ops.box_area(targets.boxes).argmax(dim=1)
         labels = targets.labels[pictures, largest]

@@ -27,7 +27,8 @@ class RunFolder:
             raise InputError(f"{self.path}: a run needs a folder, and this is a file")
         if taken := [file for file in vars(self).values() if file != self.path and file.exists()]:
             raise InputError(
-                f"{self.path}: already holds a run ({taken[0].name}); go on with --resume, or choose another --out"
+                f"{self.path}: already holds a run ({taken[0].name}); "
+                "go on with --resume, or choose another --out"
             )
 
     def claim(self, record: Mapping[str, Any]) -> None:

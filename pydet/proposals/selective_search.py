@@ -16,7 +16,8 @@ try:
     from pydet.proposals import _search  # type: ignore[attr-defined]
 except ImportError as error:
     raise ImportError(
-        f"selective search's compiled module does not load ({error}): run `pip install .` in pydet's source folder"
+        f"selective search's compiled module does not load ({error}): "
+        "run `pip install .` in pydet's source folder"
     ) from error
 
 MAX_SEARCH_SIZE = 2048

@@ -59,7 +59,7 @@ class Sample:
 
     @classmethod
     def of(cls, image: Any, labels: Mapping[str, Any]) -> "Sample":
-        """From a dict with "boxes", "labels" and any other fields. Keys that are no fields are passed over."""
+        """From a dict with "boxes", "labels" and any other fields. Other keys are passed over."""
         if missing := [name for name in ("boxes", "labels") if name not in labels]:
             raise InputError(f"a dict of labels needs {missing[0]!r}, and this has {list(labels)}")
         known = {"crowd": labels["iscrowd"]} if "iscrowd" in labels else {}

@@ -2,18 +2,10 @@ import json
 import shlex
 
 import pytest
-import torch
 from dataset_files import export_shapes
 from tiny_detectors import SETTINGS, shapes
 
 from benchmarks import accuracy, detectors
-
-
-@pytest.fixture(autouse=True)
-def same_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
 
 
 def test_the_table_reuses_a_finished_run_and_refuses_a_different_one(tmp_path, capsys):

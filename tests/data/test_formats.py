@@ -85,7 +85,7 @@ def test_label_files_that_agree_are_one_dataset_and_others_are_named(tmp_path):
 
 
 def test_voc_oddities(tmp_path):
-    part = "<part><name>ear</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></part>"
+    part = voc_object("ear", 1, 1, 2, 2).replace("object>", "part>")
     objects = [
         voc_object(*BOX, more=part),
         voc_object("cat", -3, 5.5, 204, 99, more="<difficult>1</difficult>"),
@@ -132,8 +132,10 @@ def test_coco_crowds_areas_and_keypoints(tmp_path):
 def test_imglab(tmp_path):
     picture(tmp_path / "é.jpg")
     text = """<?xml version='1.0' encoding='ISO-8859-1'?><dataset><images><image file='é.jpg'>
-        <box top='20' left='10' width='40' height='60'><part name='10' x='3' y='4'/><part name='9' x='1' y='2'/></box>
-        <box top='0' left='0' width='5' height='5' ignore='1'><label>hand</label></box></image></images></dataset>"""
+        <box top='20' left='10' width='40' height='60'>
+        <part name='10' x='3' y='4'/><part name='9' x='1' y='2'/></box>
+        <box top='0' left='0' width='5' height='5' ignore='1'><label>hand</label></box>
+        </image></images></dataset>"""
     write(tmp_path / "training.xml", text.encode("latin-1"))
     data = read_dataset(tmp_path, "train")
     assert contents(data) == {"é": [("object", *BOX[1:]), ("hand", 0, 0, 5, 5)]}

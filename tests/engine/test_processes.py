@@ -1,4 +1,4 @@
-"""Runs in processes of their own: two under torchrun, and one that is killed. This file is their script too."""
+"""Runs in processes of their own: two under torchrun, and one that is killed. This is their script too."""
 
 import os
 import signal
@@ -69,13 +69,8 @@ def test_two_processes_take_the_step_of_one_with_the_joint_batch(tmp_path):
 
 
 def run(folder, resume=False):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        data, val = shapes(12, (1, 2)), shapes(3, (1, 2))
-        pydet.train(tiny("faster-rcnn"), data, val, epochs=4, batch=4, workers=0, out=folder, resume=resume)
-    finally:
-        torch.set_num_threads(threads)
+    data, val = shapes(12, (1, 2)), shapes(3, (1, 2))
+    pydet.train(tiny("faster-rcnn"), data, val, epochs=4, batch=4, workers=0, out=folder, resume=resume)
 
 
 def die_while_saving(folder):

@@ -172,8 +172,8 @@ class Landmarks(Detector):
         """The points in each box, with Pc as the score. By default every given box has a row, in its order.
 
         Args:
-            boxes: Another detector's Detections, or [N,4] in pixels of the upright original; for several images
-                a list of those. Without them, a whole picture is the box.
+            boxes: Another detector's Detections, or [N,4] in pixels of the upright original; for several
+                images a list of those. Without them, a whole picture is the box.
         """
         if conf is None and boxes is None:
             conf = defaults.CONF

@@ -105,7 +105,7 @@ class HardNegativeSVMs:
 
 
 class RidgeRegressors:
-    """For each class, the w that minimises sum (t - w . features)^2 + penalty |w|^2, for each of four offsets."""
+    """For each class and offset t, the w that minimises sum (t - w . features)^2 + penalty |w|^2."""
 
     def __init__(self, class_count: int, penalty: float) -> None:
         self._penalty = penalty

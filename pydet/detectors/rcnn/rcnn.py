@@ -1,7 +1,7 @@
 """R-CNN (Girshick et al., 2014).
 
-Each proposal is warped to a square and goes through the network by itself. Training fine-tunes that network as
-a classifier, then fits an SVM and a box regressor for each class on its features.
+Each proposal is warped to a square and goes through the network by itself. Training fine-tunes that network
+as a classifier, then fits an SVM and a box regressor for each class on its features.
 """
 
 from collections.abc import Iterator, Sequence

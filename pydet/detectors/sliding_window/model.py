@@ -1,4 +1,4 @@
-"""A classifier of windows as a detector, window by window or in one convolutional pass (Sermanet et al., 2014)."""
+"""A classifier as a detector, window by window or in one convolutional pass (Sermanet et al., 2014)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -71,7 +71,7 @@ PRESETS = {
 
 
 class SlidingWindow(Detector):
-    """Sweeps a small classifier over an image pyramid. It has no pretrained part, so `pretrained` does nothing.
+    """Sweeps a small classifier over an image pyramid. It is trained from scratch, whatever `pretrained`.
 
     Args:
         preset: "default" trains well on a CPU, "large" is for GPUs, and "paper" has a coarser, larger window.
@@ -154,7 +154,7 @@ class SlidingWindow(Detector):
         ]
 
     def _fit_shapes(self, data: TrainingSet, allowance: Allowance) -> None:
-        """The pyramid spans all but the rarest sizes. Objects under half the window would need too many windows."""
+        """The pyramid spans all but the rarest sizes. Below half a window, there would be too many."""
         width, height = object_sizes(data.samples, self.input_format, allowance.seed).T
         sides = (
             (width * height).sqrt().quantile(torch.tensor([0.01, 1.0])).clamp(min=self.settings.window / 2)
@@ -189,7 +189,7 @@ class _Examples:
 
 
 def _classifier(settings: Settings, outputs: int) -> nn.Sequential:
-    """Nothing is padded: a window's border must be treated like any other pixels for the two forms to agree."""
+    """Nothing is padded: the two forms agree only if a window's border is like any other pixels."""
 
     def convolution(inputs: int, filters: int, size: int) -> list[nn.Module]:
         return [nn.Conv2d(inputs, filters, size, bias=False), nn.BatchNorm2d(filters)]

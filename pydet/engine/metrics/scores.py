@@ -58,7 +58,7 @@ def score(
     images: int,
     measured: Iterable[tuple[str, float]] = (),
 ) -> Scores:
-    """Scores the rows of each label in `names`. `measured` holds a detector's own values, under their names."""
+    """Scores the rows of each label in `names`. `measured` holds a detector's own values, by name."""
     objects_of, detections_of = group_by(objects, "label"), group_by(detections, "label")
     counts, by_class, curves = {}, {}, {}
     for label, name in names.items():
