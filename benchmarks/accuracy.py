@@ -84,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("data", type=Path)
     options = parser.parse_args(arguments)
     try:
-        test = pydet.read_dataset(options.data, options.test_split)
+        test = pydet.read_dataset(options.data, options.test_split, keypoints=options.detector == "landmarks")
         record = measure(options.detector, test, options)
     except (pydet.InputError, OSError) as error:
         parser.error(str(error))

@@ -73,6 +73,7 @@ class Contents:
     def named(self, split: str) -> list[str]:
         if meant := splits_meant(split, self.splits):
             return meant
+        report([problem for problem in self.problems if problem.fatal])  # Its file may be the bad one.
         known = f"its splits are {listed(list(self.splits))}" if self.splits else "it has no splits"
         raise InputError(f"{self.path}: there is no split named {split!r}; {known}")
 

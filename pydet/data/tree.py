@@ -111,8 +111,8 @@ class Finder:
 
 
 def _key(name: str) -> str:
-    """macOS stores accents as characters of their own."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """macOS stores accents as characters of their own, and spreadsheets have other spaces."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:

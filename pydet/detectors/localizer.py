@@ -32,6 +32,8 @@ _SURE_FROM_PC = 0.5
 class Settings(BackboneSettings):
     """docs/detectors/localizer.md describes each."""
 
+    backbone: str = "mobilenetv3_large_100.ra_in1k"
+    frozen_stride: int = 8
     size: int = 224
     strides: tuple[int, ...] = (16, 32)
     width: int = 96
@@ -40,7 +42,6 @@ class Settings(BackboneSettings):
     zoom: float = 1.3
     flip: float = 0.5
     batch: int = 8
-    lr: float = 1e-3
     epochs: int = 40
 
     def __post_init__(self) -> None:

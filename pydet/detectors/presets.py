@@ -33,7 +33,7 @@ class BackboneSettings:
     backbone: str = "mobilenetv3_small_100.lamb_in1k"
     frozen_stride: int = 4
     frozen_norm: bool = False
-    backbone_lr: float = 0.5
+    backbone_lr: float = 0.3
     batch: int = 4
     lr: float = 1e-3
     epochs: int = 30

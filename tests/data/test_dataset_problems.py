@@ -73,6 +73,8 @@ def test_a_yolo_label_without_a_picture_is_named(tmp_path):
         ("x.csv", HEADER + "a.jpg,cat,.1,.2,.3,.4", "x.csv:2: coordinates must be pixels"),
         ("x.csv", (HEADER + "a.jpg,é,1,2,3,4").encode("cp1252"), "x.csv: byte 41 is not UTF-8"),
         ("x.csv", "filename,class,x,y,w,h\na.jpg,cat,1,2,3,4", "no labels were found.*xmin"),
+        ("x.csv", HEADER.replace("class,", ""), "x.csv:1: the header has no column class"),
+        ("val_labels.csv", "", "val_labels.csv:1: expected a header"),
         ("x.json", coco_with(category_id=3), r"x.json: annotations\[0\]: category_id is 3"),
         ("x.json", coco_with(image_id=None), r"annotations\[0\]: image_id is None"),
         ("x.json", coco_with(bbox=[1, 2]), r"bbox must be \[x, y, width, height\]"),

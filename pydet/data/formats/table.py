@@ -18,6 +18,7 @@ from pydet.data.formats.labels import (
     stated_size,
 )
 from pydet.data.images import IMAGE_SUFFIXES
+from pydet.data.problems import Problem
 from pydet.data.text import read_text
 from pydet.data.tree import Finder, as_path
 from pydet.errors import InputError
@@ -48,6 +49,8 @@ def read_table(path: Path, pictures: Finder) -> Labels | None:
         if layout := _layout(text, delimiter, path):
             break
     else:
+        if path.stem.lower().endswith("labels"):
+            raise InputError(f"{path}:1: expected a header with the columns {', '.join(_NEEDED)}")
         return None
     header_line, header, columns = layout
 
@@ -69,6 +72,8 @@ def read_table(path: Path, pictures: Finder) -> Labels | None:
                 if any(cells[name] for name in _NEEDED[1:]):
                     entry.objects.append(_object(cells, place))
     labels.entries = list(entries.values())
+    if not entries:
+        labels.problems.append(Problem(f"{path}: has a header, but no rows"))
     return labels
 
 
@@ -93,6 +98,8 @@ def _layout(text: str, delimiter: str, path: Path) -> tuple[int, Sequence[str], 
                 columns[name] = keys.index(heading)
         if columns.keys() >= set(_NEEDED):
             return line, row, columns
+        if len(missing := [name for name in _NEEDED if name not in columns]) == 1:
+            raise InputError(f"{path}:{line}: the header has no column {missing[0]}")
         if (
             line == 1
             and len(row) == len(_WITHOUT_HEADER)

@@ -48,6 +48,7 @@ class Settings(BackboneSettings):
     shift: float = 0.08
     batch: int = 2
     lr: float = 2e-3
+    backbone_lr: float = 0.5
     epochs: int = 100
 
     def __post_init__(self) -> None:

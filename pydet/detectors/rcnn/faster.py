@@ -42,8 +42,8 @@ class Settings(SharedSettings):
     training_candidates: int = 1000
     training_proposals: int = 300
     hidden_classes: int = 0
-    zoom: float = 1.15
-    backbone_lr: float = 0.5
+    zoom: float = 1.25
+    backbone_lr: float = 0.2
     batch: int = 2
     lr: float = 2e-3
 

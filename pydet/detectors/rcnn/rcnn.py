@@ -53,7 +53,6 @@ class Settings(BackboneSettings):
     regions: int = 32
     svm_c: float = 0.001
     ridge: float = 100.0
-    backbone_lr: float = 0.3
     epochs: int = 15
 
     def __post_init__(self) -> None:

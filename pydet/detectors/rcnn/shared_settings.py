@@ -29,7 +29,6 @@ class SharedSettings(BackboneSettings):
     beta: float = 1 / 9
     zoom: float = 1.3
     flip: float = 0.5
-    backbone_lr: float = 0.3
 
     def __post_init__(self) -> None:
         strides = list(self.strides)

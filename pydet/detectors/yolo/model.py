@@ -36,10 +36,11 @@ class Settings(BackboneSettings):
     width: int = 48
     depth: int = 1
     classic: bool = False
-    mosaic: float = 0.25
-    zoom: float = 1.2
+    mosaic: float = 0.5
+    zoom: float = 1.3
     flip: float = 0.5
     lr: float = 3e-3
+    backbone_lr: float = 0.15
     epochs: int = 50
 
     def __post_init__(self) -> None:
@@ -69,6 +70,7 @@ PRESETS = {
         width=256,
         classic=True,
         mosaic=0.0,
+        zoom=1.2,
         batch=8,
         lr=1e-3,
     ),
