@@ -31,7 +31,8 @@ _EXPECTED = (
 
 @dataclass
 class Findings:
-    """
+    """All that was read.
+
     Attributes:
         lists: The pictures of each split that a list names.
         complete: Whether every label file was read, so that a picture in none of them has no labels.
@@ -50,11 +51,12 @@ def discover(path: Path, images: Path | None, split: str | None, keypoints: bool
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     path = absolute(path)
     root = path if path.is_dir() else path.parent
-    files = files_under(root)
+    is_whole = not path.is_dir() and path.suffix.lower() in _WHOLE_FILES
+    files = [] if is_whole and images else files_under(root)
     pictures = _pictures(root, files, images)
     if path.is_dir():
         files = _of_one_coco_task(files, "person_keypoints" if keypoints else "instances")
-    elif path.suffix.lower() in _WHOLE_FILES:
+    elif is_whole:
         files = [path]
     else:  # A description of a YOLO dataset, whose labels are the text files around it.
         files = [path, *(file for file in files if file.suffix.lower() == ".txt" and not lists_names(file))]
@@ -83,7 +85,7 @@ def _pictures(root: Path, files: Sequence[Path], images: Path | None) -> Finder:
         if not (found := pictures_among(files_under(absolute(images)))):
             raise InputError(f"{images}: no pictures in this folder")
         return Finder(found, root if absolute(images).is_relative_to(root) else absolute(images))
-    if (found := pictures_among(files)) or not re.search("ann|label|xml|json|csv|data$", root.name.lower()):
+    if (found := pictures_among(files)) or not re.search("ann|label|xml|json|csv|^data$", root.name.lower()):
         return Finder(found, root)
     return Finder(pictures_among(files_under(root.parent)), root.parent)
 

@@ -42,6 +42,7 @@ class Contents:
 
     Attributes:
         splits: How many pictures each split has.
+        unassigned: How many are in none.
         problems: Those that no single picture is to blame for, until a reading has reported them.
     """
 
@@ -50,8 +51,9 @@ class Contents:
         self.path = path
         self.formats = list(dict.fromkeys(labels.format for labels in found.labels))
         self._entries = [entry for labels in found.labels for entry in labels.entries]
-        self._members = _share_splits(self._entries, found.lists)
-        self.splits = {split: len(members) for split, members in sorted(self._members.items())}
+        members = _share_splits(self._entries, found.lists)
+        self.splits = {split: len(members[split]) for split in sorted(members)}
+        self.unassigned = len({entry.image for entry in self._entries if entry.image and not entry.splits})
 
         declared = dict.fromkeys(name for labels in found.labels for name in labels.classes)
         used = {thing.name for entry in self._entries for thing in entry.objects}
@@ -106,6 +108,10 @@ def read_for_training(
     tests = contents.with_role("test")
     vals = contents.named(val_split) if val_split else contents.with_role("val")
     trains = contents.named(split) if split else contents.with_role("train", "trainval")
+    if trains and not split and contents.unassigned:
+        warnings.warn(
+            f"{path}: {contents.unassigned} pictures are in no split, and are not used", stacklevel=2
+        )
     data = contents.read(trains, less=() if trains else [*vals, *tests])
     if len(data) == 0 and not trains:
         raise InputError(

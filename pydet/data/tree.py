@@ -65,14 +65,20 @@ class Finder:
         self._by_stem = defaultdict(list)
         for path in files:
             self._by_stem[_key(path.stem)].append(path)
+        one_in_each_folder = {path.parent: path for path in files}.values()
+        self._roles = {role(split) for path in one_in_each_folder if (split := self.split_of(path))}
 
     def with_stem(self, stem: str, near: Path, written: str = "") -> Path | None:
         """Among namesakes, the one whose path is most like the `written` one, and then like `near`."""
-        found = self._by_stem.get(_key(stem), [])
+        split = self.split_of(near) or (None if stem == near.stem else split_in(near.stem)) or ""
+        found = [
+            path for path in self._by_stem.get(_key(stem), []) if not self._is_foreign(path, split, written)
+        ]
         if len(found) < 2:
             return found[0] if found else None
-        best, second, *_ = sorted(found, key=lambda path: self._likeness(path, near, written), reverse=True)
-        if self._likeness(best, near, written) == self._likeness(second, near, written):
+        likeness = {path: self._likeness(path, near, split, written) for path in found}
+        best, second, *_ = sorted(found, key=likeness.__getitem__, reverse=True)
+        if likeness[best] == likeness[second]:
             raise InputError(
                 f"{near}: could mean {best} or {second}; name the pictures' folder with --images"
             )
@@ -85,13 +91,19 @@ class Finder:
         if found := self.with_stem(stem, near, written):
             return found
         outside = absolute(near.parent / path)
-        return outside if path.suffix.lower() in IMAGE_SUFFIXES and os.access(outside, os.R_OK) else None
+        return outside if path.suffix.lower() in IMAGE_SUFFIXES and outside.is_file() else None
 
-    def _likeness(self, path: Path, near: Path, written: str) -> tuple[int, ...]:
+    def _is_foreign(self, path: Path, split: str, written: str) -> bool:
+        """A file that is missing from its split's folder must not be taken from another split's."""
+        if role(split) not in self._roles:
+            return False
+        own = self.split_of(path)
+        return own is not None and role(own) != role(split) and own not in str(as_path(written).parent)
+
+    def _likeness(self, path: Path, near: Path, split: str, written: str) -> tuple[int, ...]:
         wanted = as_path(written)
         wanted = wanted if wanted.suffix or not wanted.name else wanted.with_suffix(path.suffix)
         own, theirs = self._folders(path), self._folders(near)
-        split = split_in(near.stem) or self.split_of(near) or ""
         return (
             path.stem == near.stem,
             bool(split) and split == self.split_of(path),

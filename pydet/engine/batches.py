@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from pydet.data.training_set import Draw, TrainingSet
+from pydet.detectors.stages import Examples
 from pydet.engine import processes
-from pydet.structures import Sample, Targets
+from pydet.structures import Targets
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Batches:
     """
 
     data: TrainingSet
-    examples: Callable[[TrainingSet, Draw], list[Sample]]
+    examples: Examples
     size: int
     seed: tuple[int, int]
     turns: range

@@ -30,7 +30,8 @@ _SCORING_NOISE = 0.15  # About how far a score from a single picture strays.
 
 
 class Run:
-    """
+    """One run, from its start or from a checkpoint.
+
     Attributes:
         folder: None where nothing is to be written.
         best: The weights that have scored best.
@@ -61,9 +62,10 @@ class Run:
         self.position = Position(**last.header["training"])
         self.best = best.weights if best else None
         for name, value in last.training.items():
-            (self.data.notes if name.startswith(_NOTES) else self._optimiser_state)[
-                name.removeprefix(_NOTES)
-            ] = value
+            if name.startswith(_NOTES):
+                self.data.notes[name.removeprefix(_NOTES)] = value
+            else:
+                self._optimiser_state[name] = value
 
     def finish(self) -> None:
         """Runs the stages that are left, and leaves the best weights in the model."""
@@ -73,13 +75,13 @@ class Run:
             stage = self.stages[position.stage]
             seconds = self.plan.seconds_for(self.stages, position.stage, position.stage_start)
             with self.display.stage(stage.name):
-                row = (
-                    self._descend(stage, seconds) if isinstance(stage, Descent) else self._fit(stage, seconds)
-                )
+                if isinstance(stage, Descent):
+                    row = self._descend(stage, seconds)
+                else:
+                    row = self._fit(stage, seconds)
                 position.stage, position.step = position.stage + 1, 0
-                self._report(
-                    {"stage": stage.name, **row}, stage.validated or position.stage == len(self.stages)
-                )
+                is_last = position.stage == len(self.stages)
+                self._report({"stage": stage.name, **row}, scoring=stage.validated or is_last)
             position.stage_start = self._now()
             self._save({})
         if self.best is not None:
@@ -115,16 +117,14 @@ class Run:
         losses, steps = Counter[str](), 0
         for images, targets in batches.stream(position.step, schedule.progress, self.workers, self.device):
             torch.manual_seed(self._seed(position.step, processes.rank()))
-            losses.update(
-                optimiser.step(images, targets, position.step, min(1, schedule.progress(position.step)))
-            )
+            progress = min(1, schedule.progress(position.step))
+            losses.update(optimiser.step(images, targets, position.step, progress))
             position.step, steps, schedule.now = position.step + 1, steps + 1, self._now()
             self.display.advance_to(schedule.progress(position.step))
 
-            row = {"step": position.step, "epoch": position.step * size / len(self.data)}
-            row |= {"loss": losses.total() / steps} | {
-                f"loss/{name}": losses[name] / steps for name in losses
-            }
+            epoch = position.step * size / len(self.data)
+            row = {"step": position.step, "epoch": epoch, "loss": losses.total() / steps}
+            row |= {f"loss/{name}": total / steps for name, total in losses.items()}
             if schedule.progress(position.step) >= 1:
                 break
             if schedule.report_is_due(position.step):

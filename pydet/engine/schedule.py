@@ -37,8 +37,8 @@ class Schedule:
         return max(step / self._steps, (self.now - self._start) / usable)
 
     def report_is_due(self, step: int) -> bool:
-        waited = self.now - self._reported_at
-        return self._ends_a_round(step) or waited >= min(self._seconds / _REPORTS, _LONGEST_UNSAVED)
+        has_waited = self.now - self._reported_at >= min(self._seconds / _REPORTS, _LONGEST_UNSAVED)
+        return has_waited or (self._steps < math.inf and self._ends_a_round(step))
 
     def scoring_is_due(self, step: int) -> bool:
         if self._seconds < math.inf:

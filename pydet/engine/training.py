@@ -107,15 +107,13 @@ def train(
             folder.claim(record)
 
         model.to(device).train()
-        run = Run(
-            model, data, val, plan, folder, display, _default_workers(device) if workers is None else workers
-        )
+        workers = _default_workers(device) if workers is None else workers
+        run = Run(model, data, val, plan, folder, display, workers)
         last, best = processes.from_first(folder.reopen() if folder and resume else (None, None))
         if last is not None:
             run.restore(last, best)
-            display.say(
-                "Resuming." if run.position.stage < len(run.stages) else "The run had already finished."
-            )
+            has_finished = run.position.stage == len(run.stages)
+            display.say("The run had already finished." if has_finished else "Resuming.")
         return _complete(run, data)
 
 
@@ -170,14 +168,10 @@ def _check_same(record: Mapping[str, Any], stored: Mapping[str, Any], out: objec
                 f"{out}: the run was started with {name} {stored['plan'][name]}, not {value}. "
                 "For other options, start a new run --from its best.safetensors"
             )
-    same_model = all(
-        record["model"][key] == stored["model"][key] for key in ("detector", "classes", "config")
-    )
-    if not same_model or record["data"] != stored["data"]:
-        what = (
-            "other data; give the same dataset and splits" if same_model else "another model or other classes"
-        )
-        raise InputError(f"{out}: the run was started with {what}")
+    if any(record["model"][key] != stored["model"][key] for key in ("detector", "classes", "config")):
+        raise InputError(f"{out}: the run was started with another model or other classes")
+    if record["data"] != stored["data"]:
+        raise InputError(f"{out}: the run was started with other data; give the same dataset and splits")
 
 
 def _default_workers(device: torch.device) -> int:

@@ -140,6 +140,10 @@ class _Converter:
         constants = [self.values[other] for other in node.all_input_nodes if other not in self.maps]
         is_single = before.cells == (1, 1)
 
+        if not getattr(layer, "track_running_stats", True):
+            raise InputError(
+                f"layer {name} normalises by its whole input, which differs between the two forms"
+            )
         if kind in _PIXELWISE and all(self.maps[other] == before for other in others):
             varies = any(isinstance(c, Tensor) and c.shape[-2:].numel() > 1 for c in constants)
             by_feature = isinstance(layer, nn.PReLU) and layer.num_parameters > 1 and taken.ndim == 2
@@ -163,7 +167,7 @@ class _Converter:
             return self._replace(
                 node, source, _as_convolution(layer, before.cells), before._replace(cells=(1, 1))
             )
-        elif isinstance(layer, nn.BatchNorm1d) and layer.track_running_stats and is_single:
+        elif isinstance(layer, nn.BatchNorm1d) and is_single:
             norm = nn.BatchNorm2d(layer.num_features, layer.eps, affine=layer.affine).to(taken)
             norm.load_state_dict(layer.state_dict())
             return self._replace(node, source, norm, before)

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from dataset_files import contents, write, write_csv, write_voc
+from dataset_files import contents, write, write_coco, write_csv, write_voc
 
 from pydet import InputError, read_dataset
 from pydet.data.reading import read_for_training
@@ -44,6 +44,20 @@ def test_the_test_split_validates_only_if_asked(tmp_path):
     write_csv(tmp_path, {"all": pictures("abcd"), "test": pictures("cd")})
     assert chosen(tmp_path) == ["ab", None]
     assert chosen(tmp_path, val_split="test") == ["ab", "cd"]
+
+
+def test_pictures_in_no_split_are_not_dropped_in_silence(voc):
+    write_voc(voc, {"other": pictures("g")})
+    (voc / "ImageSets/Main/other.txt").unlink()
+    with pytest.warns(UserWarning, match="1 pictures are in no split"):
+        assert chosen(voc) == ["ab", "cd"]
+
+
+def test_a_missing_picture_is_not_taken_from_another_split(tmp_path):
+    write_coco(tmp_path, {"train": pictures("12"), "val": pictures("1")})
+    (tmp_path / "train2017/1.jpg").unlink()
+    with pytest.warns(UserWarning, match=r"there is no picture '1\.jpg'"):
+        assert list(contents(read_dataset(tmp_path, "train"))) == ["2"]
 
 
 def test_an_unknown_split_lists_the_known_ones(voc):

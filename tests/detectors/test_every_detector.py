@@ -20,8 +20,8 @@ each_kind = pytest.mark.parametrize("kind", SETTINGS)
 @pytest.mark.parametrize(
     ("kind", "epochs"), {"yolo": 6, "faster-rcnn": 8, "fast-rcnn": 6, "rcnn": 3, "sliding-window": 4}.items()
 )
-def test_it_learns_to_find_shapes(kind, epochs):
-    model = tiny(kind)
+def test_it_learns_to_find_shapes(device, kind, epochs):
+    model = tiny(kind).to(device)
     pydet.train(model, shapes(160), epochs=epochs, batch=4, lr=5e-3, hold_out=0, workers=0)
     assert pydet.evaluate(model, shapes(30))["ap50"] > 0.35
 
