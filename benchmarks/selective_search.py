@@ -22,7 +22,7 @@ from benchmarks import machine, report
 from pydet import ops
 from pydet.data.images import read_image
 
-COUNTS = (1000, 2000)
+COUNTS = (1000, 2000, None)
 
 Search = Callable[[np.ndarray], Tensor]
 
@@ -50,7 +50,9 @@ def opencv_search(mode: str) -> Search:
 def measure(searches: dict[str, Search], data: Sequence[pydet.Sample]) -> dict[str, dict[str, float]]:
     """The searches take turns on each picture. Crowds are left out."""
     seconds, boxes = dict.fromkeys(searches, 0.0), dict.fromkeys(searches, 0)
-    best: dict[tuple[str, int], list[Tensor]] = {(name, count): [] for name in searches for count in COUNTS}
+    best: dict[tuple[str, int | None], list[Tensor]] = {
+        (name, count): [] for name in searches for count in COUNTS
+    }
     for sample in data:
         rgb = np.asarray(read_image(sample.image))
         for name, search in searches.items():
@@ -68,8 +70,8 @@ def measure(searches: dict[str, Search], data: Sequence[pydet.Sample]) -> dict[s
     }
     for (name, count), parts in best.items():
         overlaps = torch.cat(parts)
-        figures[name][f"Recall, {count}"] = float((overlaps >= 0.5).float().mean())
-        figures[name][f"Overlap, {count}"] = float(overlaps.mean())
+        figures[name][f"Recall, {count or 'all'}"] = float((overlaps >= 0.5).float().mean())
+        figures[name][f"Overlap, {count or 'all'}"] = float(overlaps.mean())
     return figures
 
 

@@ -44,7 +44,8 @@ def draw(kind: str, minutes: float) -> None:
     shown = [*[sample for sample in data[:30] if len(sample.boxes)][: 4 - len(empty)], *empty]
     torch.manual_seed(0)
     model = detector_class(kind)(data.classes, **{"size": SIZE} | CHANGES.get(kind, {}))
-    pydet.train(model, data[30:], minutes=minutes, hold_out=0, quiet=True)
+    from_scratch = kind == "sliding-window"
+    pydet.train(model, data[30:], minutes=minutes * (4 if from_scratch else 1), hold_out=0, quiet=True)
     found = model.predict_samples(shown, conf=0.5, iou=0.3)
     draw_sheet([sample.image for sample in shown], found, columns=4, side=200).save(FOLDER / f"{kind}.png")
 

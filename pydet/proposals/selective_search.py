@@ -55,8 +55,10 @@ def selective_search(
     check_search(mode, seed, size)
     picture = read_image(image)
     pixels = _searched_pixels(picture, size)
-    ranked = _search.boxes(pixels, *MODES[mode], seed, torch.get_num_threads())
-    boxes = _repeats_last(torch.from_numpy(ranked).double())
+    # The 80 strategies' weak ones would crowd the top of a joint ranking, so the fast mode's regions lead.
+    rounds = ["fast", mode] if mode == "quality" else [mode]
+    ranked = [_search.boxes(pixels, *MODES[name], seed, torch.get_num_threads()) for name in rounds]
+    boxes = _repeats_last(_each_once(np.concatenate(ranked)))
     return (boxes * boxes.new_tensor(picture.size * 2) / boxes.new_tensor(pixels.shape[1::-1] * 2)).float()
 
 
@@ -76,6 +78,11 @@ def check_search(mode: str, seed: int, size: int) -> None:
         raise InputError(f"seed must be from 0 to 2**64 - 1, got {seed}")
     if not 1 <= size <= MAX_SEARCH_SIZE:
         raise InputError(f"the size of a search must be from 1 to {MAX_SEARCH_SIZE}, got {size}")
+
+
+def _each_once(boxes: np.ndarray) -> Tensor:
+    firsts = np.unique(boxes.view("V16"), return_index=True)[1]
+    return torch.from_numpy(boxes[np.sort(firsts)]).double()
 
 
 def _repeats_last(boxes: Tensor) -> Tensor:

@@ -5,7 +5,13 @@ import typer
 from pydet.cli.commands import anchors, data, demo, export, info, predict, propose, train, val
 from pydet.errors import InputError
 
-app = typer.Typer(help="Find objects in pictures.", add_completion=False, pretty_exceptions_enable=False)
+# Plain help, since importing rich would take most of the time that --help needs.
+app = typer.Typer(
+    rich_markup_mode=None,
+    help="Train detectors, and find objects in pictures.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
 for command in (
     demo.demo,
     predict.predict,

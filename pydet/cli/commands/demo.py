@@ -16,7 +16,7 @@ def demo(
     seed: options.Seed = 0,
     threads: options.Threads = None,
 ) -> int:
-    """Train a small YOLO on generated shapes, score it, and draw what it finds. Nothing is downloaded."""
+    """Train and score a small YOLO on generated shapes. Nothing is downloaded."""
     from pydet.cli.demo import run_demo
     from pydet.cli.hardware import choose_hardware, keep_freed_memory
 

@@ -23,7 +23,7 @@ def propose(
     as_json: options.Json = False,
     threads: options.Threads = None,
 ) -> int:
-    """Find regions by selective search, and draw its segments and boxes."""
+    """Find regions by selective search, and draw them."""
     from pydet.cli.hardware import choose_hardware
     from pydet.cli.propose import report_proposals
 

@@ -25,7 +25,7 @@ def val(
     device: options.Device = "cpu",
     threads: options.Threads = None,
 ) -> int:
-    """Score a model on labelled pictures, by COCO's and Pascal VOC's average precision."""
+    """Score a model on labelled pictures."""
     from pydet.checkpoints import load
     from pydet.cli.hardware import choose_hardware
     from pydet.cli.val import read_scorable, report
