@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import onnxruntime
 import pytest
@@ -11,15 +12,8 @@ from pydet.data.augmentation import to_pixels
 
 
 def test_onnx_runtime_gives_predicts_detections(tmp_path):
-    model, images = tiny("yolo"), [sample.image for sample in shapes(3, (1, 3))]
-    for head in model.network.heads:
-        torch.nn.init.normal_(head[-1].weight, std=0.3)
-        head[-1].bias.data[4] = -2
-    with torch.no_grad():
-        for _ in range(20):  # Batch norm learns the pictures' statistics, which spreads the scores.
-            model(torch.stack(list(map(to_pixels, images))))
-    checkpoint, file = tmp_path / "model.safetensors", tmp_path / "model.onnx"
-    pydet.save(model, checkpoint)
+    checkpoint, file = Path(__file__).parents[1] / "stored/format-1/yolo.safetensors", tmp_path / "model.onnx"
+    model, images = pydet.load(checkpoint), [sample.image for sample in shapes(3, (1, 3))]
     assert main(["export", str(checkpoint), "--onnx", str(file), "--conf", "0.06"]) == 0
 
     session = onnxruntime.InferenceSession(file)
