@@ -106,9 +106,9 @@ class Finder:
         own, theirs = self._folders(path), self._folders(near)
         return (
             path.stem == near.stem,
+            _shared_start(path.parts[::-1], wanted.parts[::-1]),
             bool(split) and split == self.split_of(path),
             bool(split) and role(split) == role(self.split_of(path) or ""),
-            _shared_start(path.parts[::-1], wanted.parts[::-1]),
             _shared_start(own, theirs),
             _shared_start(own[::-1], theirs[::-1]),
             path.parent.name.lower() in ("images", "jpegimages"),

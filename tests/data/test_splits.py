@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from dataset_files import contents, write, write_coco, write_csv, write_voc
+from dataset_files import contents, picture, write, write_coco, write_csv, write_voc
 
 from pydet import InputError, read_dataset
 from pydet.data.reading import read_for_training
@@ -58,6 +58,12 @@ def test_a_missing_picture_is_not_taken_from_another_split(tmp_path):
     (tmp_path / "train2017/1.jpg").unlink()
     with pytest.warns(UserWarning, match=r"there is no picture '1\.jpg'"):
         assert list(contents(read_dataset(tmp_path, "train"))) == ["2"]
+
+
+def test_a_written_path_counts_for_more_than_the_label_files_split(tmp_path):
+    wanted, _ = (picture(tmp_path / folder / "a.jpg") for folder in ("train", "val"))
+    write(tmp_path / "val_labels.csv", "train/a.jpg,1,1,9,9,cat")
+    assert read_dataset(tmp_path, "val")[0].image == wanted
 
 
 def test_an_unknown_split_lists_the_known_ones(voc):
