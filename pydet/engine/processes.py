@@ -1,5 +1,6 @@
 """The processes that share a run under torchrun. With only one, each function here does nothing."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from torch import Tensor, distributed
 Value = TypeVar("Value")
 
 _PATIENCE = timedelta(hours=12)  # The others wait while the first process runs a `Fit`.
+_JOININGS = itertools.count()
 
 
 def is_shared() -> bool:
@@ -40,7 +42,16 @@ def joined(device: torch.device) -> Iterator[None]:
     if joins:
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+        store, own_rank, size = next(distributed.rendezvous("env://", timeout=_PATIENCE))
+        # Keys of its own, or a process could read the addresses that an earlier group left, and hang.
+        prefix = f"pydet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_JOININGS)}"
+        distributed.init_process_group(
+            "nccl" if device.type == "cuda" else "gloo",
+            store=distributed.PrefixStore(prefix, store),
+            rank=own_rank,
+            world_size=size,
+            timeout=_PATIENCE,
+        )
     try:
         yield
     finally:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.optimize import linear_sum_assignment
 from tiny_detectors import shapes, tiny
 
 import pydet
@@ -60,8 +61,8 @@ def test_the_mirror_of_a_real_face_is_a_face(data_dir):
     faces = torch.cat([sample.keypoints for sample in data])
     faces = faces - faces.mean(dim=1, keepdim=True)
     mean = (faces / faces.std(dim=(1, 2), keepdim=True)).mean(dim=0)
-    mirrored = mean[list(mirror_order(data.keypoint_names))] * torch.tensor([-1, 1])
-    assert (mirrored - mean).norm(dim=1).mean() < 0.15  # in units of the points' spread
+    _, best_pairing = linear_sum_assignment(torch.cdist(mean, mean * torch.tensor([-1, 1])).square())
+    assert mirror_order(data.keypoint_names) == tuple(best_pairing)
 
 
 def test_the_error_is_in_units_of_the_eyes_distance_or_of_the_box():

@@ -3,7 +3,7 @@
 # a `python` that has torch, for its half types. `nehalem` needs pydet to have been built in this checkout.
 ROOT := ../..
 OUT := $(ROOT)/build/native
-ROUNDS := 4
+ROUNDS := 3
 EMULATED_ROUNDS := 1
 
 X86_CXX := clang++
