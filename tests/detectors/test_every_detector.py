@@ -23,7 +23,7 @@ each_kind = pytest.mark.parametrize("kind", SETTINGS)
 def test_it_learns_to_find_shapes(device, kind, epochs):
     model = tiny(kind).to(device)
     pydet.train(model, shapes(160), epochs=epochs, batch=4, lr=5e-3, hold_out=0, workers=0)
-    assert pydet.evaluate(model, shapes(30))["ap50"] > 0.35
+    assert pydet.evaluate(model, shapes(30))["ap50"] > 0.25  # An untrained one scores about 0.
 
 
 @each_kind

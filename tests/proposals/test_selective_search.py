@@ -62,7 +62,7 @@ def test_a_large_picture_is_searched_small_and_answered_in_its_own_pixels():
 
 
 def test_python_runs_during_a_search():
-    pixels, inside = np.asarray(Image.effect_noise((300, 300), 80).convert("RGB")), []
+    pixels, inside = np.asarray(Image.effect_noise((600, 600), 80).convert("RGB")), []
     started, seen = threading.Event(), []
 
     def search():
