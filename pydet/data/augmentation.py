@@ -48,14 +48,17 @@ class Augmentation:
 
     def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
         rng = draw.rng
-        max_side = 2 * max(self.input_format.size)
         pictures = [draw.picture]
         now = self
         if draw.progress >= self.calm_after:
             now = replace(self, zoom=self.zoom**_CALM, stretch=self.stretch**_CALM)
         elif rng.random() < self.mosaic:
             pictures += rng.integers(len(data), size=3).tolist()
-        return [now.apply([data.decoded(index, max_side) for index in pictures], rng)]
+        return [now.apply([self.decoded(data, index) for index in pictures], rng)]
+
+    def decoded(self, data: TrainingSet, index: int) -> Sample:
+        """A picture at up to twice the input's size, which leaves detail to zoom into."""
+        return data.decoded(index, 2 * max(self.input_format.size))
 
     def apply(self, samples: Sequence[Sample], rng: np.random.Generator) -> Sample:
         """One example from one sample with a PIL image, or a mosaic from four."""

@@ -11,6 +11,7 @@ from pydet.data.images import read_image
 from pydet.data.problems import Problem, report
 from pydet.errors import InputError
 from pydet.structures import Sample
+from pydet.structures.boxes import has_area
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,4 +133,4 @@ def _sound_sample(given: Any) -> Sample:
 
 
 def _is_sound(boxes: Tensor) -> Tensor:
-    return boxes.isfinite().all(dim=1) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+    return boxes.isfinite().all(dim=1) & has_area(boxes)

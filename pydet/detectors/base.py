@@ -19,6 +19,7 @@ from pydet.detectors.stages import Stage
 from pydet.errors import InputError
 from pydet.nn.losses import Mean
 from pydet.structures import Detections, Sample, Targets
+from pydet.structures.boxes import has_area
 
 if TYPE_CHECKING:
     from pydet.data.dataset import Dataset
@@ -72,9 +73,13 @@ class Detector(nn.Module, ABC):
             batch: How many images go through the network at once.
         """
         check_limits(conf, iou, max_det, batch)
-        input_format = self.input_format if size is None else self.input_format.resized(size)
+        input_format = self.format_at(size)
         fitted = (input_format.fit(read_image(source)) for source in each_source(images))
         return self.in_batches(partial(self.detect, conf=conf, iou=iou, max_det=max_det), fitted, batch)
+
+    def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
+        """The input at a size that the caller asked for, or else at the model's own."""
+        return self.input_format if size is None else self.input_format.resized(size)
 
     def in_batches(
         self, detect: Callable[..., list[Detections]], fitted: Iterable[tuple[Any, ...]], batch: int
@@ -86,7 +91,7 @@ class Detector(nn.Module, ABC):
                 while chunk := list(islice(alike, batch)):
                     inputs, placements, *more = zip(*chunk, strict=True)
                     with torch.inference_mode():
-                        detected = detect(self.as_input(_stacked(inputs)), *more)
+                        detected = detect(self.as_input(stacked(inputs)), *more)
                     found += map(in_original, detected, placements)
         return found
 
@@ -199,7 +204,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def _stacked(images: Sequence[Tensor]) -> Tensor:
+def stacked(images: Sequence[Tensor]) -> Tensor:
     """Channels stay last in memory, as decoders leave them and networks want them."""
     return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
 
@@ -208,5 +213,5 @@ def in_original(found: Detections, placement: Placement) -> Detections:
     """Moves detections to the original image, and drops those that lie wholly outside it."""
     boxes = placement.boxes_in_original(found.boxes)
     keypoints = None if found.keypoints is None else placement.points_in_original(found.keypoints)
-    visible = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+    visible = has_area(boxes)
     return replace(found, boxes=boxes, keypoints=keypoints)[visible]

@@ -185,7 +185,7 @@ class _Examples:
     backgrounds: float
 
     def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
-        sample = data.decoded(draw.picture, 2 * max(self.augmentation.input_format.size))
+        sample = self.augmentation.decoded(data, draw.picture)
         if draw.rng.random() < self.backgrounds and (box := background_box(sample, draw.rng)) is not None:
             sample = Sample(sample.image.crop(box))
         return [self.augmentation.apply([sample], draw.rng)]

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from pydet.data.training_set import Draw, TrainingSet
+from pydet.detectors.base import stacked
 from pydet.detectors.stages import Examples
 from pydet.engine import processes
 from pydet.structures import Targets
@@ -39,7 +40,7 @@ class Batches:
             picture = int(_shuffled(len(self.data), (*self.seed, epoch))[place])
             rng = np.random.default_rng([*self.seed, epoch, place, 1])
             samples += self.examples(self.data, Draw(picture, rng, progress))
-        images = torch.stack([sample.image.permute(1, 2, 0) for sample in samples]).permute(0, 3, 1, 2)
+        images = stacked([sample.image for sample in samples])
         return images, Targets.of(samples)
 
     def stream(

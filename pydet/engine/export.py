@@ -79,7 +79,7 @@ def export_onnx(
     if max_det < 1:
         raise InputError(f"max_det must be at least 1, got {max_det}")
     check_limits(conf, iou, max_det, batch=1)
-    input_format = model.input_format if size is None else model.input_format.resized(size)
+    input_format = model.format_at(size)
     _check_extra()
     path = Path(path)
     _make_room(path)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pydet.structures.boxes import has_area
 from pydet.structures.sample import Sample
 
 
@@ -33,7 +34,7 @@ class Targets:
     def of(cls, images: Iterable[Sample | Mapping[str, Any]]) -> "Targets":
         """From a Sample an image, or a dict with its "boxes", "labels" and any other field of a Sample."""
         samples = [given if isinstance(given, Sample) else Sample.of(None, given) for given in images]
-        objects = [sample.select(~sample.ignored & _has_area(sample.boxes)) for sample in samples]
+        objects = [sample.select(~sample.ignored & has_area(sample.boxes)) for sample in samples]
         proposals = [sample.proposals for sample in samples if sample.proposals is not None]
         return cls(
             boxes=_pad([sample.boxes for sample in objects], 0),
@@ -64,10 +65,6 @@ class Targets:
             None if self.keypoints is None else self.keypoints.to(device),
             None if self.proposals is None else [boxes.to(device) for boxes in self.proposals],
         )
-
-
-def _has_area(boxes: Tensor) -> Tensor:
-    return (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
 
 
 def _pad(rows: Sequence[Tensor], fill: float) -> Tensor:

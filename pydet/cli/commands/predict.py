@@ -33,14 +33,12 @@ def predict(
     """Find the objects in pictures."""
     from pydet.checkpoints import load
     from pydet.cli.hardware import choose_hardware
-    from pydet.cli.predict import gather_images, predict_each, with_landmarks
+    from pydet.cli.predict import Finder, gather_images, predict_each, with_landmarks
 
     images = gather_images(sources)
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
-    find = partial(detector.predict, conf=conf, iou=iou, max_det=max_det, size=size)
+    find: Finder = partial(detector.predict, conf=conf, iou=iou, max_det=max_det, size=size)
     if landmarks is not None:
-        return predict_each(
-            with_landmarks(find, load(landmarks).to(hardware), landmarks), images, out, as_json
-        )
+        find = with_landmarks(find, load(landmarks).to(hardware), landmarks)
     return predict_each(find, images, out, as_json)

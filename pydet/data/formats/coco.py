@@ -106,10 +106,7 @@ def _category(given: dict[str, Any], place: str) -> _Category:
 def _entry(given: dict[str, Any], place: str, path: Path, pictures: Finder) -> Entry:
     entry = Entry(place, size=stated_size(given.get("width"), given.get("height")))
     written = str(given.get("file_name") or given.get("coco_url") or "")
-    with noting(entry.problems):
-        entry.image = pictures.named(written, path)
-        if entry.image is None:
-            entry.lacks_picture(written)
+    entry.find_picture(written, path, pictures)
     return entry
 
 

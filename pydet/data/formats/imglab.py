@@ -21,10 +21,7 @@ def read_imglab(path: Path, root: Element, pictures: Finder) -> Labels:
 def _entry(image: Element, path: Path, pictures: Finder) -> Entry:
     given = image.attributes
     entry = Entry(image.place, size=stated_size(given.get("width"), given.get("height")))
-    with noting(entry.problems):
-        entry.image = pictures.named(given.get("file", ""), path)
-        if entry.image is None:
-            entry.lacks_picture(given.get("file", ""))
+    entry.find_picture(given.get("file", ""), path, pictures)
     for box in image.all("box"):
         with noting(entry.problems):
             entry.objects.append(_object(box))

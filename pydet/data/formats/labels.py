@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pydet.data.problems import Problem
+from pydet.data.tree import Finder
 from pydet.errors import InputError
 
 MAX_LABEL_BYTES = 2_000_000_000
@@ -45,6 +46,12 @@ class Entry:
     problems: list[Problem] = field(default_factory=list)
     size: tuple[float, float] | None = None
     in_fractions: bool = False
+
+    def find_picture(self, written: str, label_file: Path, pictures: Finder) -> None:
+        with noting(self.problems):
+            self.image = pictures.named(written, label_file)
+            if self.image is None:
+                self.lacks_picture(written)
 
     def lacks_picture(self, name: str) -> None:
         self.problems.append(Problem(f"{self.place}: there is no picture {name!r}; its labels are left out"))

@@ -111,12 +111,10 @@ def _layout(text: str, delimiter: str, path: Path) -> tuple[int, Sequence[str], 
 
 def _entry(cells: dict[str, str], place: str, path: Path, pictures: Finder) -> Entry:
     entry = Entry(place, size=stated_size(cells.get("width"), cells.get("height")))
-    with noting(entry.problems):
-        if not cells["filename"]:
-            raise InputError(f"{place}: the row names no picture")
-        entry.image = pictures.named(cells["filename"], path)
-        if entry.image is None:
-            entry.lacks_picture(cells["filename"])
+    if cells["filename"]:
+        entry.find_picture(cells["filename"], path, pictures)
+    else:
+        entry.problems.append(Problem(f"{place}: the row names no picture", fatal=True))
     return entry
 
 

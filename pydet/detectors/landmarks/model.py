@@ -179,7 +179,7 @@ class Landmarks(Detector):
         if conf is None and boxes is None:
             conf = defaults.CONF
         check_limits(conf or 0, iou, max_det or 0, batch)
-        side = max((self.input_format if size is None else self.input_format.resized(size)).size)
+        side = max(self.format_at(size).size)
         with evaluating(self), torch.no_grad():
             found = [
                 self._place(image, given, side) for image, given in pair_with_images(images, boxes, "boxes")

@@ -32,8 +32,3 @@ class Offsets:
         """The boxes, cut to the image, that offsets [B,N,4] or [B,N,C,4] make of regions [B,N,4]."""
         boxes = self.coder.decode_single(offsets.flatten(2).flatten(0, 1), regions.flatten(0, 1))
         return ops.clip_boxes_to_image(boxes.reshape(offsets.shape), image_size)
-
-
-def has_area(boxes: Tensor, least_side: float = 0.0) -> Tensor:
-    """False for padding, which is a box of zeros, and for NaN."""
-    return (boxes[..., 2:] - boxes[..., :2] > least_side).all(dim=-1)

@@ -23,6 +23,7 @@ from pydet.errors import InputError
 from pydet.proposals.cache import cached_search
 from pydet.proposals.selective_search import check_search, selective_search
 from pydet.structures import Detections, Sample
+from pydet.structures.boxes import has_area
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class ProposalExamples:
 
     def decoded(self, data: TrainingSet, index: int) -> Sample:
         """A sample with a PIL image, and with its own proposals or else those of the search."""
-        sample = data.decoded(index, 2 * max(self.augmentation.input_format.size))
+        sample = self.augmentation.decoded(data, index)
         if sample.proposals is not None:
             return sample
         return replace(sample, proposals=self.search(sample.image, cached=True))
@@ -124,7 +125,7 @@ class ProposalDetector(Detector):
                 original: [P,4] for one image, or a list with [P,4] or None for each of several.
         """
         check_limits(conf, iou, max_det, batch)
-        input_format = self.input_format if size is None else self.input_format.resized(size)
+        input_format = self.format_at(size)
         pairs = pair_with_images(images, proposals, "proposals")
         fitted = (self._fit(image, given, input_format) for image, given in pairs)
 
@@ -146,6 +147,6 @@ class ProposalDetector(Detector):
     def _fit(self, image: Image, given: Any, input_format: InputFormat) -> tuple[Tensor, Placement, Tensor]:
         regions = self.propose(image) if given is None else as_boxes(given, "proposals")
         regions = ops.clip_boxes_to_image(regions, (image.height, image.width))
-        regions = regions[(regions[:, 2:] > regions[:, :2]).all(dim=1)]
+        regions = regions[has_area(regions)]
         pixels, placement = input_format.fit(image)
         return pixels, placement, placement.points_in_input(regions.unflatten(1, (2, 2))).flatten(1)

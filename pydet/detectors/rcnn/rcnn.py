@@ -20,7 +20,7 @@ from pydet.data.resizing import InputFormat
 from pydet.data.training_set import TrainingSet
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.rcnn.linear_models import HardNegativeSVMs, RidgeRegressors
-from pydet.detectors.rcnn.offsets import Offsets, has_area
+from pydet.detectors.rcnn.offsets import Offsets
 from pydet.detectors.rcnn.proposal_detector import ProposalDetector, ProposalExamples, Search
 from pydet.detectors.rcnn.region_targets import sample_regions
 from pydet.detectors.stages import Allowance, Fit, Stage
@@ -30,6 +30,7 @@ from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED, lies_on_ignored
 from pydet.nn.warping import warp, with_context
 from pydet.structures import Detections, Targets
+from pydet.structures.boxes import has_area
 
 _CONTEXT = 16 / 227
 _LARGEST_POOLED_SIDE = 6

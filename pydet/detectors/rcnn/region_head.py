@@ -8,13 +8,14 @@ from torch.nn import functional as F
 from torch.profiler import record_function
 
 from pydet import ops
-from pydet.detectors.rcnn.offsets import Offsets, has_area
+from pydet.detectors.rcnn.offsets import Offsets
 from pydet.detectors.rcnn.region_targets import RegionTargets, sample_regions
 from pydet.detectors.rcnn.shared_settings import SharedSettings
 from pydet.detectors.suppression import best_detections
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED
 from pydet.structures import Detections, Targets
+from pydet.structures.boxes import has_area
 
 _POOLED_SIDE = 7
 _SAMPLES_IN_BIN_SIDE = 2

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from pydet import ops
-from pydet.detectors.rcnn.offsets import has_area
 from pydet.nn.sampling import BACKGROUND, UNUSED, lies_on_ignored, select_regions, take
 from pydet.structures import Targets
+from pydet.structures.boxes import has_area
 
 _FOREGROUND_FROM_IOU = 0.5
 

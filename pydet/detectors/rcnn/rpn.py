@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet import ops
-from pydet.detectors.rcnn.offsets import Offsets, has_area
+from pydet.detectors.rcnn.offsets import Offsets
 from pydet.nn.anchors import anchor_shapes, tile_anchors
 from pydet.nn.folded_module import FoldedModule
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import Selection, lies_on_ignored, select_regions, take
 from pydet.structures import Targets
+from pydet.structures.boxes import has_area
 
 _POSITIVE_FROM_IOU = 0.7
 _NEGATIVE_BELOW_IOU = 0.3
