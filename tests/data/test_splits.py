@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from dataset_files import contents, picture, write, write_coco, write_csv, write_voc
+from dataset_files import contents, picture, write, write_coco, write_csv, write_voc, write_yolo
 
 from pydet import InputError, read_dataset
 from pydet.data.reading import read_for_training
@@ -64,6 +64,13 @@ def test_a_written_path_counts_for_more_than_the_label_files_split(tmp_path):
     wanted, _ = (picture(tmp_path / folder / "a.jpg") for folder in ("train", "val"))
     write(tmp_path / "val_labels.csv", "train/a.jpg,1,1,9,9,cat")
     assert read_dataset(tmp_path, "val")[0].image == wanted
+
+
+def test_a_yolo_split_whose_folder_is_missing_does_not_become_all_the_pictures(tmp_path):
+    description = write_yolo(tmp_path) / "data.yaml"
+    write(description, description.read_text("utf-8") + "test: test/images\n")
+    with pytest.raises(InputError, match="no split named 'test'"):
+        read_dataset(tmp_path, "test")
 
 
 def test_an_unknown_split_lists_the_known_ones(voc):

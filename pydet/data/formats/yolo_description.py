@@ -100,7 +100,13 @@ def _locate(written: str, base: str, folder: Path) -> Path | None:
     """Paths often date from where the dataset was made, so the longest end that exists here comes first."""
     parts = [part for part in as_path(written).parts if part not in ("/", "..")]
     inside = [folder.joinpath(*parts[start:]) for start in range(len(parts))]
+    if len(parts) > 1 and role(parts[-2]):  # A missing test/images is not the `images` of all splits.
+        inside.pop()
     as_given = folder / as_path(base) / as_path(written)
     stays_inside = absolute(as_given).is_relative_to(folder)
-    choices = [as_given, *inside] if stays_inside else [*inside[:-1], as_given, *inside[-1:]]
+    choices = (
+        [as_given, *inside]
+        if stays_inside
+        else [*inside[: len(parts) - 1], as_given, *inside[len(parts) - 1 :]]
+    )
     return next((absolute(path) for path in choices if path.exists()), None)
