@@ -1,6 +1,8 @@
 """Models on disk. docs/training.md describes the format."""
 
+import base64
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -12,12 +14,14 @@ from safetensors.torch import save as serialise
 from torch import Tensor
 
 from pydet import __version__
+from pydet.data.images import FINGERPRINT_BYTES
 from pydet.data.text import read_class_names
 from pydet.detectors import Detector
 from pydet.detectors.catalogue import detector_class
 from pydet.detectors.yolo.darknet import load_darknet
 from pydet.errors import InputError
 from pydet.files import replacing
+from pydet.nn.weight_files import check_not_blank
 
 FORMAT_VERSION = 1
 
@@ -33,6 +37,15 @@ class Checkpoint(NamedTuple):
     weights: dict[str, Tensor]
     training: dict[str, Tensor]
 
+    @property
+    def trained_on(self) -> frozenset[bytes] | None:
+        if (text := self.header.get("trained_on")) is None:
+            return None
+        joined = base64.b64decode(text, validate=True)
+        return frozenset(
+            joined[at : at + FINGERPRINT_BYTES] for at in range(0, len(joined), FINGERPRINT_BYTES)
+        )
+
 
 def load(
     path: str | PathLike[str],
@@ -40,6 +53,7 @@ def load(
     classes: Sequence[str] | None = None,
     weights: str | PathLike[str] | None = None,
     names: str | PathLike[str] | None = None,
+    norm_eps: float | None = None,
 ) -> Detector:
     """Reads a model, on the CPU and in evaluation mode. No code in a file is run.
 
@@ -49,14 +63,17 @@ def load(
         classes: Other classes, to fine-tune the model on.
         weights: A darknet model's .weights file, if that is not beside it.
         names: A file of class names, one a line, for a darknet or torchvision model.
+        norm_eps: The epsilon of a torchvision model's batch norms, which its file does not state.
 
     Raises:
         InputError: If a file is malformed or unsupported, or the files do not belong together.
         OSError: If a file cannot be opened.
     """
     with torch.random.fork_rng(devices=[]):
-        model = _load(Path(path), Path(weights) if weights else None, Path(names) if names else None)
-    return (model if classes is None else model.with_classes(classes)).eval()
+        model = _load(
+            Path(path), Path(weights) if weights else None, Path(names) if names else None, norm_eps
+        )
+        return (model if classes is None else model.with_classes(classes)).eval()
 
 
 def save(model: Detector, path: str | PathLike[str]) -> None:
@@ -69,20 +86,31 @@ def save(model: Detector, path: str | PathLike[str]) -> None:
 
 
 def header_of(model: Detector) -> dict[str, Any]:
+    known = model.trained_on
     return {
         "format": FORMAT_VERSION,
         "version": __version__,
         "detector": model.kind,
         "classes": model.classes,
         "config": model.config(),
+        "trained_on": None if known is None else base64.b64encode(b"".join(sorted(known))).decode(),
     }
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     tensors = checkpoint.weights | {_TRAINING + name: value for name, value in checkpoint.training.items()}
     dense = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    header = checkpoint.header | {"checksum": _checksum(dense)}
     with replacing(path) as partial:
-        partial.write_bytes(serialise(dense, {_HEADER: json.dumps(checkpoint.header)}))
+        partial.write_bytes(serialise(dense, {_HEADER: json.dumps(header)}))
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        if tensors[name].numel():
+            checksum = zlib.crc32(tensors[name].view(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum
 
 
 def read_checkpoint(path: Path) -> Checkpoint | None:
@@ -96,20 +124,24 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
                 return None
             header = json.loads(stored.metadata()[_HEADER])
             version = header["format"]
-            tensors = {name: stored.get_tensor(name) for name in stored.offset_keys()}
+            tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
     except (SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: the checkpoint is damaged or cut short ({error})") from error
     if version != FORMAT_VERSION:
         raise InputError(
             f"{path}: has format {version!r:.20}, and this pydet reads {FORMAT_VERSION}; upgrade it"
         )
+    if "checksum" not in header:
+        check_not_blank(tensors, path)
+    elif header.pop("checksum") != _checksum(tensors):
+        raise InputError(f"{path}: the checkpoint is damaged: its tensors are not those that were saved")
     training = {
         name.removeprefix(_TRAINING): tensors.pop(name) for name in [*tensors] if name.startswith(_TRAINING)
     }
     return Checkpoint(header, tensors, training)
 
 
-def _load(path: Path, weights: Path | None, names: Path | None) -> Detector:
+def _load(path: Path, weights: Path | None, names: Path | None, norm_eps: float | None) -> Detector:
     if path.suffix.lower() == ".cfg":
         return load_darknet(path, weights, names)
     if weights is not None:
@@ -127,8 +159,8 @@ def _load(path: Path, weights: Path | None, names: Path | None) -> Detector:
     from pydet.detectors.rcnn import from_torchvision  # It brings timm, which darknet's models do without.
 
     classes = read_class_names(names) if names else None
-    return (
-        from_torchvision.by_name(str(path), classes) if is_name else from_torchvision.from_file(path, classes)
+    return from_torchvision.from_file(
+        from_torchvision.fetch(str(path)) if is_name else path, classes, norm_eps
     )
 
 
@@ -140,10 +172,12 @@ def _build(checkpoint: Checkpoint, path: Path) -> Detector:
         with torch.device("meta"):
             expected = kind.from_config(header["classes"], header["config"]).state_dict()
         _check_weights(checkpoint.weights, expected)
+        trained_on = checkpoint.trained_on
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path}: not a usable checkpoint: {error}") from error
     model = kind.from_config(header["classes"], header["config"])
     model.load_state_dict(checkpoint.weights)
+    model.trained_on = trained_on
     return model
 
 

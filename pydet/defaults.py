@@ -2,7 +2,6 @@
 
 CONF = 0.25
 IOU = 0.45
-MAX_DET = 300
 
 VAL_CONF = 0.001
 

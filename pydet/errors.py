@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MOST_CAUSES = 10
+_LONGEST_CAUSE = 200
+
 
 class InputError(ValueError):
     """A file or an argument that cannot be used. The message is one line with the place and the cause."""
@@ -25,6 +28,15 @@ def detectors_extra() -> Iterator[None]:
             'run pip install ".[detectors]" in pydet\'s source folder',
             name=error.name,
         ) from error
+
+
+def cause_of(error: BaseException) -> str:
+    """One line for another library's error, with the first cause that it was raised from."""
+    root = error
+    for _ in range(_MOST_CAUSES):
+        root = root.__cause__ or (root if root.__suppress_context__ else root.__context__) or root
+    lines = (" ".join(str(one).split())[:_LONGEST_CAUSE] or type(one).__name__ for one in (error, root))
+    return ": ".join(dict.fromkeys(lines))
 
 
 def printable(text: str) -> str:

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -20,18 +20,25 @@ def replacing(path: Path) -> Iterator[Path]:
         with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
 
-def claim_new(path: Path) -> Path:
-    """Creates dog.jpg, or dog-2.jpg and so on, empty. Exclusive creation means that no file is replaced."""
+@contextmanager
+def creating(path: Path) -> Iterator[Path]:
+    """Gives dog.jpg, or dog-2.jpg and so on, to write to. No file is replaced, and a failure leaves none."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    choices = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
-    while True:
-        choice = next(choices)
-        try:
+    for number in count(1):
+        choice = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
+        with suppress(FileExistsError):
             choice.touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        return choice
+            break
+    try:
+        yield choice
+    except BaseException:
+        choice.unlink(missing_ok=True)
+        raise

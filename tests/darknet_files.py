@@ -68,6 +68,28 @@ def write_red_finder(folder, names=("red", "blue"), **net_options):
     return cfg
 
 
+def write_cell_finder(folder, side):
+    """A grey model that gives an exact 8 x 8 box of the class "seed" for every bright cell."""
+    cfg = folder / "cells.cfg"
+    cfg.write_text(
+        net(side, side, channels=1)
+        + conv(6, size=8, stride=8, pad=0, activation="linear", batch_normalize=0)
+        + section("yolo", anchors="8,8", classes=1)
+    )
+    kernel = np.zeros((6, 64))
+    kernel[4] = 40 / 64
+    write_weights(cfg.with_suffix(".weights"), [0, 0, 0, 0, -20, 10, *kernel.ravel()])
+    cfg.with_suffix(".names").write_text("seed")
+    return cfg
+
+
+def bright_cells(side, corners):
+    pixels = np.zeros((side, side), np.uint8)
+    for x, y in corners:
+        pixels[y : y + 8, x : x + 8] = 255
+    return pixels
+
+
 def red_square():
     """128 x 64 and black, but for the area of one of the finder's cells: (64, 16) to (96, 32)."""
     pixels = np.zeros((64, 128, 3), np.uint8)

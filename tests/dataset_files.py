@@ -117,6 +117,14 @@ def write_csv(root, splits=SPLITS, images="images"):
 WRITERS = write_voc, write_coco, write_yolo, write_darknet, write_csv
 
 
+def write_folder(folder, stems, name="cat"):
+    """Small pictures with one box each, and their VOC files beside them."""
+    for stem in stems:
+        picture(folder / f"{stem}.png", (64, 64))
+        write(folder / f"{stem}.xml", voc_text([(name, 9, 12, 50, 44)], size=(64, 64)))
+    return folder
+
+
 def contents(data):
     """A dataset in the form of one of SPLITS."""
     return {

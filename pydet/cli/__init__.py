@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), detectors_extra():
             warnings.showwarning = show_warning
             return _dispatch(arguments)
-    except (InputError, MissingExtraError, OSError) as error:
+    except (InputError, MissingExtraError, OSError, MemoryError) as error:
         complain(error)
         return USER_ERROR
 

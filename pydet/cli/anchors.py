@@ -11,14 +11,15 @@ from pydet.data.resizing import InputFormat
 from pydet.data.training_set import object_sizes
 from pydet.detectors.yolo.anchors import cluster_anchors, mean_best_iou, shape_iou
 from pydet.errors import printable
-from pydet.files import claim_new
+from pydet.files import creating
 
 
 def report_anchors(data: Dataset, count: int, size: int, seed: int, out: Path, as_json: bool) -> None:
     sizes = object_sizes(data, InputFormat((1, 1)).resized(size), seed)
     anchors = cluster_anchors(sizes, count, seed)
-    iou, plot = mean_best_iou(sizes, anchors), claim_new(out if out.suffix else out / "anchors.png")
-    _plot(sizes, anchors, plot)
+    iou = mean_best_iou(sizes, anchors)
+    with creating(out if out.suffix else out / "anchors.png") as plot:
+        _plot(sizes, anchors, plot)
     pairs = [[round(side, 1) for side in anchor] for anchor in anchors.tolist()]
     if as_json:
         print(json.dumps({"anchors": pairs, "size": size, "mean_iou": round(iou, 4), "plot": str(plot)}))

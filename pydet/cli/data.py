@@ -13,19 +13,24 @@ from pydet.errors import InputError, printable
 def summarise(path: Path, split: str | None, images: Path | None, as_json: bool) -> int:
     """The status tells whether the dataset can be used."""
     contents = Contents(path, images, split, keypoints=False)
-    data, problems = contents.survey(contents.named(split) if split else ())
+    splits = contents.named(split) if split else ()
+    checked, problems = contents.survey(splits)
+    data = checked.samples
     counts = Counter(label for sample in data for label in sample.labels.tolist())
     summary = {
         "formats": contents.formats,
-        "split": data.split,
+        "split": "+".join(splits) or None,
         "splits": contents.splits,
         "images": len(data),
         "empty_images": sum(len(sample.boxes) == 0 for sample in data),
         "boxes": counts.total(),
         "difficult": sum(int(sample.difficult.sum()) for sample in data),
         "crowds": sum(int(sample.crowd.sum()) for sample in data),
-        "keypoints": len(data.keypoint_names),
-        "classes": {name: counts[label] for label, name in enumerate(data.classes)},
+        "turned_boxes": checked.drawn_as["turned box"],
+        "outlines": checked.drawn_as["outline"],
+        "keypoints": len(contents.keypoint_names),
+        "classes": {name: counts[label] for label, name in enumerate(contents.classes)},
+        "passed_over": contents.passed_over,
         "problems": [problem.message for problem in problems if not problem.fatal],
         "errors": [problem.message for problem in problems if problem.fatal],
     }
@@ -37,11 +42,16 @@ def summarise(path: Path, split: str | None, images: Path | None, as_json: bool)
 
 
 def _lines(summary: dict[str, Any]) -> list[str]:
+    shapes = {"turned boxes": summary["turned_boxes"], "outlines": summary["outlines"]}
+    changed = " and ".join(f"{count} {name}" for name, count in shapes.items() if count)
+    passed_over = summary["passed_over"]
     facts = {
         "Format": " and ".join(summary["formats"]),
         "Splits": ", ".join(f"{name} {count}" for name, count in summary["splits"].items()) or "none",
         "Pictures": "{images}, of which {empty_images} have no objects".format_map(summary),
         "Boxes": "{boxes}, of which {difficult} are difficult and {crowds} are crowds".format_map(summary),
+        "Shapes": changed and f"{changed} became the upright boxes around them",
+        "No labels": passed_over and f"in {len(passed_over)} other files, such as {passed_over[0]}",
         "Keypoints": summary["keypoints"],
         "Classes": len(summary["classes"]),
     }

@@ -11,7 +11,7 @@ from pydet.drawing import draw_sheet
 from pydet.engine.evaluation import evaluate
 from pydet.engine.training import train
 from pydet.errors import printable
-from pydet.files import claim_new
+from pydet.files import creating
 
 _SIZE = 128
 _SHOWN = 8
@@ -23,10 +23,10 @@ def run_demo(minutes: float, out: Path | None, seed: int) -> None:
     data, val, test = shapes[:1000], shapes[1000:1040], shapes[1040:]
     torch.manual_seed(seed)
     model = YOLO(data.classes, pretrained=False, size=_SIZE, strides=(8, 16), width=32, mosaic=0.0)
-    train(model, data, val, minutes=minutes, lr=5e-3, seed=seed, workers=0, out=folder.path)
+    train(model, data, val, minutes=minutes, lr=5e-3, seed=seed, workers=0, out=folder)
 
     images = [sample.image for sample in test if len(sample.boxes) > 1][:_SHOWN]
-    picture = claim_new(folder.path / "detections.png")
-    draw_sheet(images, model.predict(images), columns=4, side=2 * _SIZE).save(picture)
+    with creating(folder.path / "detections.png") as picture:
+        draw_sheet(images, model.predict(images), columns=4, side=2 * _SIZE).save(picture)
     print(f"On {len(test)} new pictures: {headline(evaluate(model, test))}.")
     print(printable(f"The detections are drawn in {picture}, and the model is {folder.best}."))

@@ -9,7 +9,7 @@ INTERRUPTED = 130
 
 
 def complain(error: Exception) -> None:
-    message = str(error)
+    message = str(error) or "there is not enough memory"
     if isinstance(error, OSError) and error.filename:
         message = f"{error.filename}: {error.strerror}"
     print(f"pydet: {printable(message)}", file=sys.stderr)

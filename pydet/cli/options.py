@@ -22,7 +22,7 @@ Conf = Annotated[float, Option(min=0, max=1, help="Keep scores above this.")]
 Iou = Annotated[
     float, Option(min=0, max=1, help="Drop a box that overlaps a better one of its class by more.")
 ]
-MaxDet = Annotated[int, Option(min=0, help="Most detections in a picture.")]
+MaxDet = Annotated[int | None, Option(min=0, help="Most detections in a picture. By default, all.")]
 Size = Annotated[int | None, Option(help="Side of the network's input, if not the model's own.")]
 
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]

@@ -12,7 +12,7 @@ from pydet.data.images import list_images, read_image
 from pydet.detectors import Detector
 from pydet.drawing import draw
 from pydet.errors import InputError, detectors_extra, printable
-from pydet.files import claim_new
+from pydet.files import creating
 from pydet.structures import Detections
 
 with detectors_extra():
@@ -86,10 +86,9 @@ def _progress_bar() -> Progress:
 
 
 def _save_as_new(picture: Image, folder: Path, source: Path) -> Path:
-    path = claim_new(
-        folder / (source.name if source.suffix.lower() in _KEPT_SUFFIXES else f"{source.stem}.png")
-    )
-    picture.save(path, quality=95)
+    name = source.name if source.suffix.lower() in _KEPT_SUFFIXES else f"{source.stem}.png"
+    with creating(folder / name) as path:
+        picture.save(path, quality=95)
     return path
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from pydet.data.images import read_image
 from pydet.drawing import class_colour
 from pydet.errors import printable
-from pydet.files import claim_new
+from pydet.files import creating
 from pydet.proposals.selective_search import initial_segments, selective_search
 
 
@@ -18,8 +18,8 @@ def report_proposals(path: Path, mode: str, size: int, top: int, seed: int, out:
     image = read_image(path)
     boxes = selective_search(image, mode, seed, size=size)
     is_file = out.suffix.lower() in (".png", ".jpg", ".jpeg")
-    drawing = claim_new(out if is_file else out / f"{path.stem}-proposals.png")
-    draw_proposals(image, initial_segments(image, mode, size=size), boxes[:top]).save(drawing)
+    with creating(out if is_file else out / f"{path.stem}-proposals.png") as drawing:
+        draw_proposals(image, initial_segments(image, mode, size=size), boxes[:top]).save(drawing)
     if as_json:
         corners = [[round(value, 2) for value in box] for box in boxes.tolist()]
         print(json.dumps({"image": str(path), "drawing": str(drawing), "boxes": corners}))

@@ -5,8 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count, takewhile
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,17 @@ import torch
 from pydet import defaults
 from pydet.checkpoints import load
 from pydet.cli.messages import INTERRUPTED
-from pydet.data.dataset import Dataset
+from pydet.data.reading import Contents
 from pydet.detectors import Detector
 from pydet.detectors.catalogue import detector_class
 from pydet.engine.metrics.scores import FIGURES, Scores
 from pydet.engine.run_folder import RunFolder
+from pydet.engine.run_record import check_options
 from pydet.engine.training import train
 from pydet.errors import InputError, printable
 
 _RUNS = Path("runs")
+_PATHS = ("backbone_weights", "start", "weights", "names")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ class Recipe:
     @property
     def kind(self) -> type[Detector]:
         return detector_class(self.detector)
+
+    def as_json(self) -> dict[str, Any]:
+        """A path that is no file is a model's published name."""
+        paths = {name: path for name in _PATHS if (path := getattr(self, name))}
+        return asdict(self) | {
+            name: str(path.resolve() if path.exists() else path) for name, path in paths.items()
+        }
 
     def model(self, classes: Sequence[str], seed: int, resumed: Path | None) -> Detector:
         if not classes:
@@ -91,26 +99,35 @@ def parse_changes(pairs: Sequence[str], **named: object) -> dict[str, Any]:
 def run_folder(out: Path | None, detector: str, resume: bool) -> RunFolder:
     """By default the next of runs/yolo, runs/yolo-2 and so on, or for resuming the latest."""
     if out is None:
-        paths = (_RUNS / (detector if number == 1 else f"{detector}-{number}") for number in count(1))
-        taken = list(takewhile(Path.exists, paths))
-        following = _RUNS / (f"{detector}-{len(taken) + 1}" if taken else detector)
-        out = taken[-1] if resume and taken else following
+        return RunFolder.latest(_RUNS / detector) if resume else RunFolder(_RUNS / detector, numbered=True)
     folder = RunFolder(out)
-    # Now, and not after a long reading of the data.
-    if _is_first_process() and resume:
-        folder.read_record()
-    elif _is_first_process():
-        folder.check_free()
+    if _is_first_process() and not resume:
+        folder.check_free()  # Now, and not after a long reading of the data.
     return folder
 
 
-def train_and_report(
-    model: Detector, data: Dataset, val: Dataset | None, folder: RunFolder, **options: Any
-) -> int:
+def resumed_recipe(given: Recipe, folder: RunFolder) -> Recipe:
+    """The run's own, provided that no option that is given again says something else."""
+    with folder:
+        record = folder.take_over() if _is_first_process() else json.loads(folder.record.read_bytes())
+    started, settings = record.get("command") or {}, record["model"]["config"]
+    options = {name: value for name, value in given.as_json().items() if value}
+    changes = options.pop("changes", {})
+    other = {name: value for name, value in changes.items() if value != started.get("changes", {}).get(name)}
+    check_options(other, settings, folder.path)
+    if not started:
+        return given
+    check_options(options, started | {"preset": started["preset"] or "default"}, folder.path)
+    return Recipe(**started | {name: Path(started[name]) for name in _PATHS if started[name]})
+
+
+def train_and_report(model: Detector, data: Contents, folder: RunFolder, **options: Any) -> int:
     try:
-        result = train(model, data, val, out=folder.path, **options)
+        result = train(model, data, out=folder, **options)
     except KeyboardInterrupt:
-        print(printable(f"pydet: stopped; to go on, add --resume --out {folder.path}"), file=sys.stderr)
+        has_begun = folder.record.exists() and not folder.numbered
+        hint = f"; to go on, add --resume --out {folder.path}" if has_begun else ""
+        print(printable(f"pydet: stopped{hint}"), file=sys.stderr)
         return INTERRUPTED
     if _is_first_process():
         scored = f", with {headline(result.scores)} on validation" if result.scores else ""

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from rich import box
@@ -10,8 +11,10 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from pydet.data.dataset import Dataset
-from pydet.data.reading import read_for_evaluation
+from pydet.data.reading import Contents
+from pydet.data.splits import Scoring
+from pydet.detectors import Detector
+from pydet.engine.evaluation import choose_pictures
 from pydet.engine.metrics.scores import FIGURES, Scores
 from pydet.errors import InputError, printable
 
@@ -24,25 +27,27 @@ _LINES = {
 }
 
 
-def read_scorable(path: Path, split: str | None, images: Path | None, keypoints: bool) -> Dataset:
-    data = read_for_evaluation(path, split, images, keypoints)
-    if keypoints and not data.keypoint_names:
+def read_scorable(model: Detector, path: Path, split: str | None, images: Path | None) -> Scoring:
+    data, left_out = choose_pictures(model, Contents(path, images, split, model.uses_keypoints), split)
+    if model.uses_keypoints and not data.keypoint_names:
         raise InputError(f"{path}: has no keypoints to score landmarks against")
-    if all(sample.ignored.all() for sample in data):
+    if not data.has_objects:
         where = f"the {data.split} split" if data.split else "the dataset"
         raise InputError(f"{path}: {where} has no labelled objects to score against")
-    return data
+    return Scoring(data, left_out)
 
 
-def report(evaluate: Callable[..., Scores], split: str | None, as_json: bool) -> None:
+def report(evaluate: Callable[..., Scores], left_out: int, as_json: bool) -> None:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Scoring", total=1)
         scores = evaluate(progress=lambda done: bar.update(task, completed=done))
     if as_json:
-        print(json.dumps({**scores.as_json(), "split": split}))
+        print(json.dumps(replace(scores, left_out=left_out).as_json()))
         return
 
-    print(printable(f"Pictures: {scores.images}" + (f", of the {split} split" if split else "")))
+    source = f", of the {scores.split} split" if scores.split else ""
+    others = f"; {left_out} more are left out, because the model was trained on them" if left_out else ""
+    print(printable(f"Pictures: {scores.images}{source}{others}"))
     if scores.by_class:
         Console(markup=False, emoji=False, highlight=False).print(_class_table(scores))
         for title, labels in _LINES.items():

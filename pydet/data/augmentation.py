@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from pydet import ops
+from pydet.data.mirroring import NO_TWIN, mirrored_labels
 from pydet.data.resizing import InputFormat
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.structures import Sample
@@ -27,6 +28,7 @@ class Augmentation:
     """Called with a `Draw`, it makes the one example that a `Descent` asks for.
 
     Attributes:
+        classes: Their names tell which of them a mirror swaps, and which must not be mirrored.
         zoom: The picture is scaled by up to this factor, up or down, and placed at random.
         stretch: Its proportions change by up to this factor.
         mosaic: The chance that four pictures share the input. Proposals and keypoints do not survive it.
@@ -38,6 +40,7 @@ class Augmentation:
     """
 
     input_format: InputFormat
+    classes: Sequence[str] = ()
     zoom: float = 1.3
     stretch: float = 1.15
     mosaic: float = 0.0
@@ -86,7 +89,8 @@ class Augmentation:
         source = np.minimum(np.array([start - corner, end - corner]) / scale, original)
         view = sample.image.resize(tuple(end - start), Image.Resampling.BILINEAR, tuple(source.flat))
         factor, shift = scale, corner.astype(float)
-        if rng.random() < self.flip:
+        if rng.random() < self.flip and (mirrored := self._in_mirror(sample)) is not None:
+            sample = mirrored
             view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
             factor[0], shift[0] = -factor[0], start[0] + end[0] - shift[0]
         canvas.paste(view, (int(start[0]), int(start[1])))
@@ -97,6 +101,13 @@ class Augmentation:
         return self._within(
             moved, moved.boxes.new_tensor([*start, *start]), moved.boxes.new_tensor([*end, *end])
         )
+
+    def _in_mirror(self, sample: Sample) -> Sample | None:
+        """The sample with the classes that its objects have in a mirror, if they all have one."""
+        if not self.classes:
+            return sample
+        labels = torch.tensor(mirrored_labels(tuple(self.classes)))[sample.labels]
+        return None if (labels == NO_TWIN).any() else replace(sample, labels=labels)
 
     def _within(self, sample: Sample, low: Tensor, high: Tensor) -> Sample:
         boxes = sample.boxes.clamp(low, high)

@@ -1,61 +1,92 @@
 """Holds labels against their pictures, and makes samples of what is sound."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from pydet.data.classes import class_key
-from pydet.data.formats.labels import Corners, Entry, Object, Point
-from pydet.data.images import SIDEWAYS, inspect_image, quiet_about_size
+from pydet.data.coordinates import Size, in_upright_pixels
+from pydet.data.formats.geometry import area
+from pydet.data.formats.labels import Entry, Object, Shape
+from pydet.data.identity import Identity
+from pydet.data.images import Inspection, inspect_image, quiet_about_size
 from pydet.data.problems import Problem
 from pydet.errors import InputError
 from pydet.structures import Sample
 
-Size = tuple[int, int]
-
 _AGREEMENT = 1.5  # In pixels: formats round, and count from 0 or from 1.
 _LEAST_INSIDE = 0.5
 _NO_POINT = math.nan, math.nan
+_MOST_THREADS = 8
+
+
+@dataclass
+class Checked:
+    """`drawn_as` counts the objects by the shape that their labels had."""
+
+    samples: list[Sample] = field(default_factory=list)
+    identities: list[Identity] = field(default_factory=list)
+    drawn_as: Counter[Shape] = field(default_factory=Counter)
 
 
 def check_entries(
     entries: Iterable[Entry], classes: Sequence[str], keypoint_names: Sequence[str], problems: list[Problem]
-) -> list[Sample]:
+) -> Checked:
     """A sample for each picture that opens. Several entries for one picture must agree."""
     by_image = defaultdict(list)
     for entry in entries:
         problems += entry.problems
         if entry.image is not None:
             by_image[entry.image].append(entry)
-    with quiet_about_size(), ThreadPoolExecutor() as pool:
-        inspected = list(pool.map(_inspect, by_image))
+    inspections = _inspect_all(list(by_image), problems)
+    accounts = [(entry, seen) for image, seen in inspections.items() for entry in by_image[image]]
+    placed = defaultdict(list)
+    for (entry, _), (objects, remarks) in zip(accounts, in_upright_pixels(accounts), strict=True):
+        placed[entry.image].append((entry, objects, remarks))
 
-    samples, labels = [], {name: label for label, name in enumerate(classes)}
-    for (image, accounts), outcome in zip(by_image.items(), inspected, strict=True):
-        if isinstance(outcome, InputError):
-            problems.append(Problem(f"{outcome}; the picture is left out"))
+    checked, labels = Checked(), {name: label for label, name in enumerate(classes)}
+    for image, (size, _, fingerprint) in inspections.items():
+        (entry, objects, remarks), *others = sorted(
+            placed[image], key=lambda one: _detail(one[0]), reverse=True
+        )
+        problems += remarks
+        if objects is None:
             continue
-        size, orientation = outcome
-        accounts.sort(key=_detail, reverse=True)
-        objects = _sound(_upright(accounts[0], size, orientation, problems), image, size, problems)
-        for other in accounts[1:]:
-            if not _agree(objects, _sound(_upright(other, size, orientation, []), image, size, [])):
-                message = f"{accounts[0].place} and {other.place} give {image.name} different boxes"
+        objects = _sound(objects, image, size, problems)
+        for other, its_objects, _ in others:
+            if its_objects is not None and not _agree(objects, _sound(its_objects, image, size, [])):
+                message = f"{entry.place} and {other.place} give {image.name} different boxes"
                 problems.append(Problem(f"{message}; give the label file that you mean", fatal=True))
-        samples.append(_sample(image, size, objects, labels, keypoint_names))
-    return samples
+        checked.samples.append(_sample(entry, size, objects, labels, keypoint_names))
+        checked.identities.append(Identity(fingerprint, image))
+        checked.drawn_as.update(found.drawn_as for found in objects)
+    return checked
 
 
-def _inspect(image: Path) -> tuple[Size, int] | InputError:
+def _inspect_all(images: Sequence[Path], problems: list[Problem]) -> dict[Path, Inspection]:
+    """Without the pictures that do not open."""
+    try:
+        with quiet_about_size(), ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+            outcomes = list(pool.map(_inspect, images))
+    except (MemoryError, RuntimeError):  # There may be room for one picture, though not for threads.
+        with quiet_about_size():
+            outcomes = list(map(_inspect, images))
+    problems += [Problem(f"{error}; the picture is left out") for error in outcomes if isinstance(error, str)]
+    return {image: seen for image, seen in zip(images, outcomes, strict=True) if not isinstance(seen, str)}
+
+
+def _inspect(image: Path) -> Inspection | str:
     try:
         return inspect_image(image)
     except InputError as error:
-        return error
+        return str(error)
 
 
 def _detail(entry: Entry) -> tuple[int, bool]:
@@ -63,52 +94,27 @@ def _detail(entry: Entry) -> tuple[int, bool]:
     return extras, not entry.in_fractions
 
 
-def _upright(entry: Entry, size: Size, orientation: int, problems: list[Problem]) -> list[Object]:
-    """In pixels of the upright picture, which is what labelling tools show, unless the file proves not to."""
-    width, height = size
-    if entry.in_fractions:
-        return [_moved(found, lambda x, y: (x * width, y * height)) for found in entry.objects]
-    right, bottom = (max((found.box[side] for found in entry.objects), default=0) for side in (2, 3))
-    if 0 < max(right, bottom) <= 1 < min(size):
-        problems.append(Problem(f"{entry.place}: coordinates must be pixels, and not fractions", fatal=True))
-    states_stored_size = orientation in SIDEWAYS and entry.size == (height, width) != size
-    if not (states_stored_size and entry.objects and right <= height + 1 and bottom <= width + 1):
-        return entry.objects
-    problems.append(
-        Problem(f"{entry.place}: states the size before EXIF rotation, so its boxes are turned too")
-    )
-    flips_x, flips_y = orientation in (6, 7), orientation in (7, 8)
-    return [
-        _moved(found, lambda x, y: (width - y if flips_x else y, height - x if flips_y else x))
-        for found in entry.objects
-    ]
-
-
-def _moved(found: Object, move: Callable[[float, float], Point]) -> Object:
-    (x1, y1), (x2, y2) = move(*found.box[:2]), move(*found.box[2:])
-    box = (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)) if _area(found.box) else (x1, y1, x1, y1)
-    points = found.keypoints and {name: move(*point) for name, point in found.keypoints.items()}
-    return found._replace(box=box, keypoints=points)
-
-
 def _sound(objects: Iterable[Object], image: Path, size: Size, problems: list[Problem]) -> list[Object]:
-    """Cuts boxes to the picture, and leaves out those of which nothing remains."""
-    kept = []
+    """Cuts boxes to the picture, and leaves out repeats and those of which nothing remains."""
+    kept, earlier = [], set()
     for found in objects:
         x1, y1, x2, y2 = (min(max(value, 0), side) for value, side in zip(found.box, size * 2, strict=True))
-        inside, whole = _area((x1, y1, x2, y2)), _area(found.box)
-        if inside > 0:
-            kept.append(found._replace(box=(x1, y1, x2, y2)))
-        if inside <= _LEAST_INSIDE * whole:
+        inside, whole = area((x1, y1, x2, y2)), area(found.box)
+        content = found.name, found.box, found.difficult, found.crowd, *(found.keypoints or {}).items()
+        if inside > 0 and content in earlier:
+            fault = "is there twice, and counts once"
+        elif inside > _LEAST_INSIDE * whole:
+            fault = ""
+        else:
             outside = f"lies {'mostly ' if inside else ''}outside its {size[0]} x {size[1]} pixels"
-            box = f"the box ({', '.join(f'{value:g}' for value in found.box)}) in {image.name}"
-            fault, cure = outside if whole else "is empty", "cut to fit" if inside else "left out"
-            problems.append(Problem(f"{found.place}: {box} {fault}, and is {cure}"))
+            fault = f"{outside if whole else 'is empty'}, and is {'cut to fit' if inside else 'left out'}"
+        if fault:
+            box = ", ".join(f"{value:g}" for value in found.box)
+            problems.append(Problem(f"{found.place}: the box ({box}) in {image.name} {fault}"))
+        if inside > 0 and content not in earlier:
+            kept.append(found._replace(box=(x1, y1, x2, y2)))
+            earlier.add(content)
     return kept
-
-
-def _area(box: Corners) -> float:
-    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
 
 
 def _agree(first: Sequence[Object], second: Sequence[Object]) -> bool:
@@ -126,17 +132,18 @@ def _agree(first: Sequence[Object], second: Sequence[Object]) -> bool:
 
 
 def _sample(
-    image: Path, size: Size, objects: Sequence[Object], labels: Mapping[str, int], names: Sequence[str]
+    entry: Entry, size: Size, objects: Sequence[Object], labels: Mapping[str, int], names: Sequence[str]
 ) -> Sample:
     fields: dict[str, Any] = {
         "boxes": [found.box for found in objects],
         "labels": [labels[found.name] for found in objects],
         "difficult": [found.difficult for found in objects],
         "crowd": [found.crowd for found in objects],
-        "areas": [found.area or _area(found.box) for found in objects],
+        "areas": [found.area or area(found.box) for found in objects],
         "size": size,
+        "splits": frozenset(entry.splits),
     }
     if names:
         points = [[(found.keypoints or {}).get(name, _NO_POINT) for name in names] for found in objects]
         fields["keypoints"] = torch.tensor(points).view(len(objects), len(names), 2)
-    return Sample.of(image, fields)
+    return Sample.of(entry.image, fields)

@@ -1,28 +1,49 @@
 """Labelled pictures with the names of their classes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from itertools import accumulate, chain
+from pathlib import Path
 from typing import Any, overload
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.data import ConcatDataset
 
-from pydet.data.images import read_image
-from pydet.data.problems import Problem, report
+from pydet.data.classes import find_classes
+from pydet.data.identity import Identity
+from pydet.data.images import inspect_image, quiet_about_size
 from pydet.errors import InputError
 from pydet.structures import Sample
-from pydet.structures.boxes import has_area
+
+
+class Supply(IntEnum):
+    """What it means to ask a dataset for a sample twice."""
+
+    STORED = 0
+    COMPUTED = 1
+    """A user's code runs each time, so nothing of it may be kept."""
+    RANDOM = 2
+    """That code was seen to give other samples each time."""
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset(Sequence[Sample]):
-    """A sequence of samples. A slice of it is a Dataset too.
+    """A sequence of samples. A slice of it is a Dataset too, and `a + b` joins two, matching classes by name.
 
     Attributes:
         classes: The names that the samples' labels index.
         split: The name of the part of a dataset that this is, if it is a part.
         keypoint_names: The names of the keypoints, where the labels give them.
         checked: Whether the pictures are known to open and the boxes to be sound.
+        keypoint_mirror: For each keypoint the one that takes its place in a mirror, where the labels say so.
+        is_whole: Whether this is all of a dataset, so that training and scoring choose among its splits.
+        parts: The datasets that were joined to make this one.
     """
 
     samples: Sequence[Sample] = field(repr=False)
@@ -30,6 +51,11 @@ class Dataset(Sequence[Sample]):
     split: str | None = None
     keypoint_names: tuple[str, ...] = ()
     checked: bool = field(default=False, repr=False)
+    keypoint_mirror: tuple[int, ...] = field(default=(), repr=False)
+    is_whole: bool = field(default=False, repr=False)
+    parts: tuple["Dataset", ...] = field(default=(), repr=False)
+    supply: Supply = field(default=Supply.STORED, repr=False)
+    known_identities: Sequence[Identity] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -44,29 +70,109 @@ class Dataset(Sequence[Sample]):
     def __getitem__(self, index: int | slice) -> "Sample | Dataset":
         return self.subset(range(len(self))[index]) if isinstance(index, slice) else self.samples[index]
 
+    def __add__(self, other: Any) -> "Dataset | ConcatDataset":
+        """Another kind of sequence may lack class names, so it is joined only once a model gives them."""
+        return concatenate([self, other]) if isinstance(other, Dataset) else ConcatDataset([self, other])  # type: ignore[list-item]
+
+    @cached_property
+    def identities(self) -> Sequence[Identity]:
+        if self.known_identities is not None:
+            return self.known_identities
+        with quiet_about_size():
+            return [identify(sample, index) for index, sample in enumerate(self)]
+
+    @property
+    def has_objects(self) -> bool:
+        return not all(sample.ignored.all() for sample in self)
+
     def subset(self, indices: Sequence[int]) -> "Dataset":
-        return replace(self, samples=_View(self.samples, indices, _as_sample))
+        known = vars(self).get("identities", self.known_identities)
+        return replace(
+            self,
+            samples=View(self.samples, indices),
+            is_whole=False,
+            parts=(),
+            known_identities=known and [known[index] for index in indices],
+        )
 
     def relabelled(self, labels: Sequence[int | None], classes: Sequence[str]) -> "Dataset":
         """With `labels[old]` for each object's label, and without the objects for which that is None."""
-        table = torch.tensor([-1 if label is None else label for label in labels])
-        view = _View(self.samples, range(len(self)), _Relabel(table))
-        return replace(self, samples=view, classes=tuple(classes))
+        table = torch.tensor([-1 if label is None else label for label in labels], dtype=torch.int64)
+        return self._changed(_Relabel(table), classes=tuple(classes))
+
+    def with_keypoints(self, names: Sequence[str]) -> "Dataset":
+        """With its keypoints in the order of `names`, and unlabelled ones for the names that it lacks."""
+        if tuple(names) == self.keypoint_names or not self.keypoint_names:
+            return self
+        order = [self.keypoint_names.index(name) if name in self.keypoint_names else -1 for name in names]
+        return self._changed(_Reorder(order), keypoint_names=tuple(names), keypoint_mirror=())
+
+    def _changed(self, change: Callable[[Sample], Sample], **fields: Any) -> "Dataset":
+        """A change of the labels alone."""
+        known = vars(self).get("identities", self.known_identities)
+        view = View(self.samples, range(len(self)), change)
+        return replace(self, samples=view, parts=(), known_identities=known, **fields)
+
+
+def identify(sample: Sample, index: int) -> Identity:
+    name = Path(sample.image).absolute() if isinstance(sample.image, str | Path) else index
+    return Identity(inspect_image(sample.image).fingerprint, name)
+
+
+def concatenate(parts: Sequence[Dataset]) -> Dataset:
+    """Classes and keypoints are matched by name, and keep the order in which they first come."""
+    if len(parts) == 1:
+        return parts[0]
+    classes: list[str] = []
+    for part in parts:
+        matches = zip(part.classes, find_classes(classes, part.classes), strict=True)
+        classes += [name for name, label in matches if label is None]
+    points = tuple(dict.fromkeys(name for part in parts for name in part.keypoint_names))
+    alike = [
+        part.relabelled(find_classes(classes, part.classes), classes).with_keypoints(points) for part in parts
+    ]
+    known = [part.known_identities for part in alike]
+    return Dataset(
+        _Chain(alike, [0, *accumulate(map(len, alike))]),
+        tuple(classes),
+        "+".join(dict.fromkeys(filter(None, (part.split for part in parts)))) or None,
+        points,
+        checked=all(part.checked for part in parts),
+        keypoint_mirror=max((part.keypoint_mirror for part in alike), key=len),
+        parts=tuple(inner for part in parts for inner in part.parts or [part]),
+        supply=max(part.supply for part in parts),
+        known_identities=None if None in known else list(chain(*filter(None, known))),
+    )
 
 
 @dataclass(frozen=True)
-class _View(Sequence[Sample]):
+class View(Sequence[Sample]):
     """Changes samples as they are read, since a user's sequence may load pictures that do not all fit."""
 
-    source: Sequence[Any]
+    source: Any
     indices: Sequence[int]
-    change: Callable[[Any], Sample]
+    change: Callable[[Any], Sample] | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.change(self.source[self.indices[index]])
+        item = self.source[self.indices[index]]
+        return item if self.change is None else self.change(item)
+
+
+@dataclass(frozen=True)
+class _Chain(Sequence[Sample]):
+    parts: Sequence[Dataset]
+    starts: Sequence[int]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def __getitem__(self, index: Any) -> Any:
+        index = range(len(self))[index]
+        part = bisect_right(self.starts, index) - 1
+        return self.parts[part][index - self.starts[part]]
 
 
 @dataclass(frozen=True)
@@ -74,63 +180,21 @@ class _Relabel:
     table: Tensor
 
     def __call__(self, sample: Sample) -> Sample:
+        check_labels(sample, len(self.table))
         labels = self.table[sample.labels]
         return replace(sample, labels=labels).select(labels >= 0)
 
 
-def as_dataset(data: Sequence[Any], classes: Sequence[str]) -> Dataset:
-    """Checks any sequence of samples, and leaves out with a warning what cannot be used.
+@dataclass(frozen=True)
+class _Reorder:
+    order: list[int]
 
-    Its labels index its own `classes`, or else the given ones.
-    """
-    if isinstance(data, Dataset) and data.checked:
-        return data
-    if isinstance(data, str | Mapping) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        raise InputError(
-            f"expected a sequence of samples, as pydet.read_dataset gives, got a {type(data).__name__}"
-        )
-    dataset = data if isinstance(data, Dataset) else Dataset(data, tuple(getattr(data, "classes", classes)))
-    usable, problems = [], list[Problem]()
-    for index in range(len(data)):
-        try:
-            if _check(_as_sample(data[index]), len(dataset.classes), f"sample {index}", problems):
-                usable.append(index)
-        except InputError as error:
-            raise InputError(f"sample {index}: {error}") from error
-    report(problems)
-    return replace(dataset, samples=_View(data, usable, _sound_sample), checked=True)
+    def __call__(self, sample: Sample) -> Sample:
+        if sample.keypoints is None:
+            return sample
+        return replace(sample, keypoints=F.pad(sample.keypoints, (0, 0, 0, 1), value=math.nan)[:, self.order])
 
 
-def _check(sample: Sample, class_count: int, place: str, problems: list[Problem]) -> bool:
-    """Whether the picture can be read."""
+def check_labels(sample: Sample, class_count: int) -> None:
     if not ((sample.labels >= 0) & (sample.labels < class_count)).all():
         raise InputError(f"labels count from 0 to {class_count - 1}, got {sample.labels.tolist()}")
-    for box in sample.boxes[~_is_sound(sample.boxes)].tolist():
-        problems.append(Problem(f"{place}: the box {box} is empty, and is left out"))
-    try:
-        read_image(sample.image)
-    except InputError as error:
-        problems.append(Problem(f"{place}: {error}; it is left out"))
-        return False
-    return True
-
-
-def _as_sample(given: Any) -> Sample:
-    if isinstance(given, Sample):
-        return given
-    if isinstance(given, Mapping) and "image" in given:
-        return Sample.of(given["image"], given)
-    if isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[1], Mapping):
-        return Sample.of(*given)
-    raise InputError(
-        "expected a pydet.Sample, a dict with image, boxes and labels, or a pair of an image and such a dict"
-    )
-
-
-def _sound_sample(given: Any) -> Sample:
-    sample = _as_sample(given)
-    return sample.select(_is_sound(sample.boxes))
-
-
-def _is_sound(boxes: Tensor) -> Tensor:
-    return boxes.isfinite().all(dim=1) & has_area(boxes)

@@ -3,30 +3,30 @@
 import errno
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
-from pydet.data.formats.coco import read_coco
-from pydet.data.formats.imglab import read_imglab
-from pydet.data.formats.labels import Labels, noting
-from pydet.data.formats.lists import names_a_split, read_list
-from pydet.data.formats.table import read_table
-from pydet.data.formats.voc import read_voc
-from pydet.data.formats.xml_tree import read_xml
+from pydet.data.finder import Finder
+from pydet.data.formats.labels import Entry, Labels, NotLabelsError, noting
+from pydet.data.formats.lists import read_list, split_listed_in
+from pydet.data.formats.namesakes import return_borrowed_pictures
+from pydet.data.formats.recognition import SUFFIXES, TABLES, read_label_file, split_of_file
 from pydet.data.formats.yolo import read_yolo
 from pydet.data.formats.yolo_description import Description, describe_yolo, lists_names
 from pydet.data.problems import Problem, report
-from pydet.data.splits import split_in, splits_meant
-from pydet.data.tree import Finder, absolute, files_under, pictures_among
+from pydet.data.split_names import splits_meant
+from pydet.data.tree import absolute, files_under, pictures_among
 from pydet.errors import InputError
 
-_WHOLE_FILES = (".json", ".csv", ".tsv", ".xml")
 _COCO_TASKS = re.compile(r"(instances|person_keypoints|captions|stuff|panoptic|image_info)_.*\.json")
 _EXPECTED = (
-    "Pascal VOC or imglab XML, COCO JSON, YOLO text files, "
+    "Pascal VOC, CVAT or imglab XML; COCO, LabelMe or Label Studio JSON; YOLO text files; "
     "or a CSV with the columns filename, class, xmin, ymin, xmax and ymax"
 )
+_MOST_NEAR_MISSES = 3
 
 
 @dataclass
@@ -34,14 +34,18 @@ class Findings:
     """All that was read.
 
     Attributes:
-        lists: The pictures of each split that a list names.
         complete: Whether every label file was read, so that a picture in none of them has no labels.
+        lists: The pictures of each split that a list names.
+        aliases: The split of each list that a description gave another name, as in `valid = test.txt`.
+        passed_over: Why each other file of a kind that can hold labels does not.
     """
 
     pictures: Finder
     complete: bool
     labels: list[Labels] = field(default_factory=list)
     lists: dict[str, list[Path]] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    passed_over: list[NotLabelsError] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -51,43 +55,45 @@ def discover(path: Path, images: Path | None, split: str | None, keypoints: bool
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     path = absolute(path)
     root = path if path.is_dir() else path.parent
-    is_whole = not path.is_dir() and path.suffix.lower() in _WHOLE_FILES
-    files = [] if is_whole and images else files_under(root)
-    pictures = _pictures(root, files, images)
+    is_whole = not path.is_dir() and path.suffix.lower() in SUFFIXES
+    files = [path] if is_whole and images else files_under(root)
+    pictures, tables = _pictures(root, files, images), _with_suffix(files, *TABLES)
     if path.is_dir():
         files = _of_one_coco_task(files, "person_keypoints" if keypoints else "instances")
     elif is_whole:
         files = [path]
     else:  # A description of a YOLO dataset, whose labels are the text files around it.
-        files = [path, *(file for file in files if file.suffix.lower() == ".txt" and not lists_names(file))]
+        around = _with_suffix(files, ".txt", ".names")
+        files = [path, *(file for file in around if path.suffix.lower() == ".data" or not lists_names(file))]
 
-    needed = _needed_for(split, files, pictures)
-    found = Findings(pictures, complete=path.is_dir() and len(needed) == len(files))
-    for file in needed:
-        with noting(found.problems):
-            if names_a_split(file) and not pictures.with_stem(file.stem, file):
-                found.lists.setdefault(file.stem, []).extend(read_list(file, pictures, found.problems))
-            elif labels := _read_file(file, pictures):
-                found.labels.append(labels)
+    label_files = _with_suffix(files, *SUFFIXES)
+    needed = _needed_for(split, label_files, pictures)
+    found = Findings(pictures, complete=not is_whole and len(needed) == len(label_files))
+    _read_label_files(needed, tables, found)
     with noting(found.problems):
-        found.labels += _read_yolo(files, pictures, needs_names=bool(found.labels))
+        _read_text_files(files, found)
     if keypoints:
         found.labels = [labels for labels in found.labels if labels.keypoint_names] or found.labels
     if not found.labels:
         report([problem for problem in found.problems if problem.fatal])
-        raise InputError(f"{path}: no labels were found; expected {_EXPECTED}")
+        raise InputError(f"{path}: no labels were found{_near_misses(files, found)}; expected {_EXPECTED}")
     return found
+
+
+def _with_suffix(files: Sequence[Path], *suffixes: str) -> list[Path]:
+    return [path for path in files if path.suffix.lower() in suffixes]
 
 
 def _pictures(root: Path, files: Sequence[Path], images: Path | None) -> Finder:
     """A folder of labels alone, such as `annotations`, has its pictures beside it."""
+    others = _with_suffix(files, ".txt", *SUFFIXES)
     if images is not None:
         if not (found := pictures_among(files_under(absolute(images)))):
             raise InputError(f"{images}: no pictures in this folder")
-        return Finder(found, root if absolute(images).is_relative_to(root) else absolute(images))
+        return Finder(found, root if absolute(images).is_relative_to(root) else absolute(images), others)
     if (found := pictures_among(files)) or not re.search("ann|label|xml|json|csv|^data$", root.name.lower()):
-        return Finder(found, root)
-    return Finder(pictures_among(files_under(root.parent)), root.parent)
+        return Finder(found, root, others)
+    return Finder(pictures_among(files_under(root.parent)), root.parent, others)
 
 
 def _of_one_coco_task(files: list[Path], wanted: str) -> list[Path]:
@@ -99,44 +105,49 @@ def _of_one_coco_task(files: list[Path], wanted: str) -> list[Path]:
 
 def _needed_for(split: str | None, files: list[Path], pictures: Finder) -> list[Path]:
     """Other formats are read whole, since only all their files together tell the classes."""
-    splits = {path: _split_of(path, pictures) for path in files if path.suffix.lower() == ".json"}
+    jsons = [path for path in _with_suffix(files, ".json") if split and not pictures.has_namesake(path)]
+    splits = {path: split_of_file(path, pictures) for path in jsons}
     meant = splits_meant(split, filter(None, splits.values())) if split else []
     return [path for path in files if not meant or splits.get(path) in (None, *meant)]
 
 
-def _read_file(path: Path, pictures: Finder) -> Labels | None:
-    """None for a file that holds no labels."""
-    labels, suffix = None, path.suffix.lower()
-    if suffix == ".json":
-        labels = read_coco(path, pictures)
-    elif suffix in (".csv", ".tsv"):
-        labels = read_table(path, pictures)
-    elif suffix == ".xml":
-        root = read_xml(path)
-        if root.tag == "annotation":
-            return read_voc(path, root, pictures)
-        labels = read_imglab(path, root, pictures) if root.tag == "dataset" else None
-    split = _split_of(path, pictures)
-    for entry in labels.entries if labels else ():
-        if own := split or (pictures.split_of(entry.image) if entry.image else None):
-            entry.splits.add(own)
-    return labels
+def _read_label_files(files: Sequence[Path], tables: Sequence[Path], found: Findings) -> None:
+    by_format: dict[str, list[Entry]] = defaultdict(list)
+    for path in files:
+        with noting(found.problems):
+            try:
+                labels = read_label_file(path, tables, found.pictures)
+            except NotLabelsError as reason:
+                found.passed_over.append(NotLabelsError(str(reason), reason.is_close))  # Not its traceback.
+            else:
+                found.labels.append(labels)
+                by_format[labels.format] += labels.entries
+    for entries in by_format.values():
+        return_borrowed_pictures(entries, found.pictures)
 
 
-def _split_of(path: Path, pictures: Finder) -> str | None:
-    named = re.fullmatch(r"(.+)_labels\.[ct]sv", path.name, re.IGNORECASE)
-    return named[1] if named else split_in(path.stem) or pictures.split_of(path)
+def _read_text_files(files: Sequence[Path], found: Findings) -> None:
+    """Lists, and YOLO's labels. Beside another format, those count only if their classes are named."""
+    description = describe_yolo(files, found.pictures)
+    described = description.lists if description else []
+    texts = [path for path in _with_suffix(files, ".txt") if not lists_names(path)]
+    lists = {path: split for path in texts if (split := split_listed_in(path, found.pictures))}
+    found.aliases = {lists.pop(path): split for path, split in described if path in lists}
+    for path, split in [*lists.items(), *described]:
+        with noting(found.problems):
+            found.lists.setdefault(split, []).extend(read_list(path, found.pictures, found.problems))
+
+    if description is not None or not found.labels:
+        labels = read_yolo(description or Description(), [t for t in texts if t not in lists], found.pictures)
+        found.labels += [labels] if labels else []
 
 
-def _read_yolo(files: Sequence[Path], pictures: Finder, needs_names: bool) -> list[Labels]:
-    """Beside labels of another format, text files count only if something names their classes."""
-    texts = [
-        path
-        for path in files
-        if path.suffix.lower() == ".txt" and not (lists_names(path) or names_a_split(path))
+def _near_misses(files: Sequence[Path], found: Findings) -> str:
+    reasons = [str(reason) for reason in sorted(found.passed_over, key=lambda reason: not reason.is_close)]
+    beside = (path for path in _with_suffix(files, ".txt") if found.pictures.has_namesake(path))
+    reasons[:0] = [
+        f"{path}:1: is not a class's number followed by four fractions" for path in islice(beside, 1)
     ]
-    description = describe_yolo(files, pictures)
-    if description is None and needs_names:
-        return []
-    labels = read_yolo(description or Description(), texts, pictures)
-    return [labels] if labels else []
+    if not found.pictures.files:
+        reasons.append("there are no pictures either")
+    return f" ({'; '.join(reasons[:_MOST_NEAR_MISSES])})" if reasons else ""

@@ -1,10 +1,13 @@
 """Any picture a user may bring, as upright 8-bit RGB."""
 
+import errno
+import hashlib
 import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +18,16 @@ from pydet.errors import InputError, detectors_extra
 with detectors_extra():
     from PIL import ExifTags, Image
 
+    from pydet.data import bit_depth
+
 ImageSource = str | os.PathLike | Image.Image | np.ndarray | Tensor
 
 MAX_PIXELS = 150_000_000
+FINGERPRINT_BYTES = 6
+
+_LARGE_JPEG_PIXELS = 4_000_000
+_BYTES_TO_DECODE_A_PIXEL = 16
+_EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 # HEIC needs a Pillow plugin. It is listed so that a phone's pictures are reported, not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -37,6 +47,19 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+
+class Inspection(NamedTuple):
+    """What one decoding tells about a picture.
+
+    Attributes:
+        size: (width, height) when upright.
+        fingerprint: The same for the same pixels, whatever their file's name, format or metadata.
+    """
+
+    size: tuple[int, int]
+    orientation: int
+    fingerprint: bytes
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -65,6 +88,7 @@ def read_image(source: ImageSource) -> Image.Image:
 
     Raises:
         InputError: If the source cannot be read, or has more than MAX_PIXELS.
+        MemoryError: If there is no room to decode it.
     """
     if not isinstance(source, ImageSource):
         raise TypeError(f"an image is a path, a PIL image, an array or a tensor, got {type(source).__name__}")
@@ -73,20 +97,35 @@ def read_image(source: ImageSource) -> Image.Image:
             return _upright_rgb(source)
         if isinstance(source, np.ndarray | Tensor):
             return _upright_rgb(_from_array(source))
-        with Image.open(source, formats=_file_formats()) as image:
+        with _opened(source) as image:
             return _upright_rgb(image)
 
 
-def inspect_image(path: Path) -> tuple[tuple[int, int], int]:
-    """The upright (width, height) and the EXIF orientation of a file that `read_image` can read."""
-    with _blaming(path), Image.open(path, formats=_file_formats()) as image:
+def inspect_image(source: ImageSource) -> Inspection:
+    """Decodes a picture, and raises as `read_image` does. Threads call it within `quiet_about_size`."""
+    if not isinstance(source, str | os.PathLike):
+        pixels = read_image(source)
+        return Inspection(pixels.size, 1, _fingerprint(pixels))
+    with _blaming(source), _opened(source) as image:
         width, height = image.size
-        _check_size(width, height)
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        if image.draft(None, (1, 1)) is None:
-            return _upright_rgb(image).size, orientation
-        image.load()  # At an eighth of its size a JPEG still shows any damage, in a fraction of the time.
-        return ((height, width) if orientation in SIDEWAYS else (width, height)), orientation
+        # At an eighth of its size a JPEG still shows any damage, in a fraction of the time.
+        is_reduced = width * height > _LARGE_JPEG_PIXELS and image.draft(None, (1, 1)) is not None
+        pixels = _upright_rgb(image)
+        full_size = (height, width) if orientation in SIDEWAYS else (width, height)
+        return Inspection(full_size if is_reduced else pixels.size, orientation, _fingerprint(pixels))
+
+
+def digest(*parts: bytes) -> bytes:
+    """Checkpoints store these, so the function must never change."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part)
+    return hashed.digest()[:FINGERPRINT_BYTES]
+
+
+def _fingerprint(pixels: Image.Image) -> bytes:
+    return digest(b"%dx%d" % pixels.size, pixels.tobytes())
 
 
 @contextmanager
@@ -101,8 +140,24 @@ def quiet_about_size() -> Iterator[None]:
 def _blaming(source: ImageSource) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise MemoryError(f"there is not enough memory to read {_describe(source)}") from None
     except Exception as error:  # Each decoder has its own exception types for a damaged file.
+        if isinstance(error, OSError) and error.errno in _EXHAUSTED:
+            raise
         raise InputError(f"{_describe(source)}: {_cause(error)}") from error
+
+
+@contextmanager
+def _opened(path: str | os.PathLike) -> Iterator[Image.Image]:
+    with Image.open(path, formats=_file_formats()) as image:
+        _check_size(*image.size)
+        needed = image.width * image.height * _BYTES_TO_DECODE_A_PIXEL
+        try:
+            yield image
+        except OSError:
+            np.empty(needed, np.uint8)  # Decoders that ran out of memory report a damaged file.
+            raise
 
 
 def _file_formats() -> list[str]:
@@ -113,13 +168,16 @@ def _file_formats() -> list[str]:
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
     _check_size(*image.size)
+    file = getattr(image, "filename", "") if bit_depth.has_deep_colour(image) else ""
     image.load()  # This turns a TIFF upright by itself, and removes its tag.
     # Not ImageOps.exif_transpose, which also rewrites the other tags and fails if one is malformed.
     turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if file:
+        image = bit_depth.read_deep_colour(Path(file), image)
     image = image.copy() if turn is None else image.transpose(turn)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips deep grey at 255 instead of scaling it.
-        image = Image.fromarray(_to_uint8(np.asarray(image), deep_integers=True))
+        image = Image.fromarray(bit_depth.grey_to_uint8(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image if image.mode == "RGB" else image.convert("RGB")
@@ -135,23 +193,7 @@ def _from_array(source: np.ndarray | Tensor) -> Image.Image:
         source = source.movedim(0, -1) if source.ndim == 3 else source
         source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
     _check_size(source.shape[1], source.shape[0])
-    return Image.fromarray(_to_uint8(source[..., 0] if source.shape[2:] == (1,) else source))
-
-
-def _to_uint8(values: np.ndarray, *, deep_integers: bool = False) -> np.ndarray:
-    """Scales from the dtype's white. Pillow holds some 16-bit files as int32: hence `deep_integers`."""
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind in "fb":
-        white = 1
-    elif deep_integers or values.dtype.type is np.uint16:
-        white = 65535
-    else:
-        raise ValueError(f"expected uint8, uint16 or floats, got {values.dtype}")
-    levels = np.rint(values.astype(np.float32) * (255 / white))
-    if not (levels.min() >= 0 and levels.max() <= 255):
-        raise ValueError(f"expected values from 0 to {white}, got {values.min():g} to {values.max():g}")
-    return levels.astype(np.uint8)
+    return Image.fromarray(bit_depth.to_uint8(source[..., 0] if source.shape[2:] == (1,) else source))
 
 
 def _check_size(width: int, height: int) -> None:

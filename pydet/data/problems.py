@@ -1,12 +1,15 @@
 """What is wrong with a dataset. Problems are gathered, so that one pass can list them all."""
 
 import warnings
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from pydet.errors import InputError
 
 _MOST_WARNINGS = 50
+_MOST_NAMED_IN_A_FOLDER = 10
 
 
 class Problem(NamedTuple):
@@ -20,6 +23,21 @@ class Problem(NamedTuple):
         if isinstance(error, OSError):
             return cls(f"{error.filename}: {error.strerror}", fatal=True)
         return cls(str(error), fatal=True)
+
+
+def by_folder(images: Iterable[Path], reason: str) -> list[Problem]:
+    """Says that pictures are left out: each by name, or many in one folder together."""
+    folders = defaultdict(list)
+    for image in sorted(images):
+        folders[image.parent].append(image)
+    problems = []
+    for folder, (first, *others) in folders.items():
+        if len(others) < _MOST_NAMED_IN_A_FOLDER:
+            problems += [Problem(f"{image}: is {reason}, and is left out") for image in (first, *others)]
+        else:
+            counted = f"{1 + len(others)} pictures, such as {first.name},"
+            problems.append(Problem(f"{folder}: {counted} are {reason}, and are left out"))
+    return problems
 
 
 def report(problems: Sequence[Problem]) -> None:

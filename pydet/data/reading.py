@@ -1,19 +1,19 @@
 """Reads a dataset in any of the formats, whole or by split."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from pydet.data.checking import check_entries
-from pydet.data.classes import class_key, listed
+from pydet.data.checking import Checked, check_entries
+from pydet.data.classes import class_key
 from pydet.data.dataset import Dataset
 from pydet.data.discovery import Findings, discover
 from pydet.data.formats.labels import Entry
-from pydet.data.problems import Problem, report
-from pydet.data.splits import role, splits_meant, without
-from pydet.errors import InputError
+from pydet.data.problems import Problem, by_folder, report
+from pydet.data.split_names import role, split_in, splits_meant
+from pydet.data.splits import Whole, is_selected
 
 
 def read_dataset(
@@ -23,35 +23,37 @@ def read_dataset(
     images: str | PathLike[str] | None = None,
     keypoints: bool = False,
 ) -> Dataset:
-    """Reads and checks Pascal VOC, COCO, YOLO, CSV or imglab labels. It warns of all that it leaves out.
+    """Reads and checks labels in any format of docs/datasets.md. It warns of all that it leaves out.
 
     Args:
         path: The dataset's folder, or its label file.
-        split: The part to read, such as "train", "val" or "test". By default it is read whole.
+        split: The part to read, such as "train", "val" or "test". By default it is read whole, and
+            `train` and `evaluate` choose among its splits as the commands do.
         images: The pictures' folder, if they are not with the labels.
         keypoints: Where label files with and without keypoints lie side by side, read those with.
 
     Raises:
         InputError: If the labels' meaning is in doubt. The message names the file and the line.
     """
-    return Contents(Path(path), Path(images) if images else None, split, keypoints).read(split)
+    contents = Contents(Path(path), Path(images) if images else None, split, keypoints)
+    return replace(contents.select(contents.named(split) if split else ()), is_whole=not split)
 
 
-class Contents:
+class Contents(Whole):
     """A dataset's labels, with its pictures not yet opened.
 
     Attributes:
-        splits: How many pictures each split has.
-        unassigned: How many are in none.
-        problems: Those that no single picture is to blame for, until a reading has reported them.
+        passed_over: Why each file that might have held labels does not.
     """
 
     def __init__(self, path: Path, images: Path | None, split: str | None, keypoints: bool) -> None:
         found = discover(path, images, split, keypoints)
-        self.path = path
+        self.name = str(path)
         self.formats = list(dict.fromkeys(labels.format for labels in found.labels))
+        self.passed_over = list(map(str, found.passed_over))
         self._entries = [entry for labels in found.labels for entry in labels.entries]
-        members = _share_splits(self._entries, found.lists)
+        self._aliases = found.aliases
+        members = _share_splits(self._entries, found.lists) or _splits_by_file_name(self._entries)
         self.splits = {split: len(members[split]) for split in sorted(members)}
         self.unassigned = len({entry.image for entry in self._entries if entry.image and not entry.splits})
 
@@ -60,82 +62,50 @@ class Contents:
         self.classes = (*declared, *sorted(used - declared.keys()))
         names = (name for labels in found.labels for name in labels.keypoint_names)
         self.keypoint_names = tuple(dict.fromkeys(names))
-        self.problems = [
+        mirrors = (tuple(labels.keypoint_mirror) for labels in found.labels)
+        self._keypoint_mirror = next((one for one in mirrors if len(one) == len(self.keypoint_names)), ())
+        self._unreported = [
             *found.problems,
             *(problem for labels in found.labels for problem in labels.problems),
             *_alike_classes(path, self.classes),
             *_unlabelled_pictures(found, self._entries),
         ]
 
-    def with_role(self, *roles: str) -> list[str]:
-        """The splits of the first of `roles` that has any."""
-        by_role = ([split for split in self.splits if role(split) == wanted] for wanted in roles)
-        return next(filter(None, by_role), [])
+    def check(self) -> None:
+        """Raises for a label file that could not be read at all, or labels in doubt that leave no class."""
+        of_entries = [problem for entry in self._entries for problem in entry.problems if not self.classes]
+        report([problem for problem in [*self._unreported, *of_entries] if problem.fatal])
 
     def named(self, split: str) -> list[str]:
-        if meant := splits_meant(split, self.splits):
-            return meant
-        report([problem for problem in self.problems if problem.fatal])  # Its file may be the bad one.
-        known = f"its splits are {listed(list(self.splits))}" if self.splits else "it has no splits"
-        raise InputError(f"{self.path}: there is no split named {split!r}; {known}")
+        if not splits_meant(split, self.splits):
+            self.check()  # Its file may be the bad one.
+            split = self._aliases.get(split, split)
+        return super().named(split)
 
-    def survey(self, splits: Collection[str], less: Collection[str] = ()) -> tuple[Dataset, list[Problem]]:
-        """The pictures in any of `splits`, or all for none, and in none of `less`; and their problems."""
-        entries = [
-            entry
-            for entry in self._entries
-            if (not splits or not entry.splits.isdisjoint(splits)) and entry.splits.isdisjoint(less)
-        ]
-        problems, self.problems = self.problems, []
-        samples = check_entries(entries, self.classes, self.keypoint_names, problems)
-        if entries and not any(entry.image or any(p.fatal for p in entry.problems) for entry in entries):
-            message = f"{self.path}: none of its pictures was found; name their folder with --images"
+    def survey(self, splits: Collection[str], less: Collection[str] = ()) -> tuple[Checked, list[Problem]]:
+        """What `select` would give, and all its problems."""
+        entries = [entry for entry in self._entries if is_selected(entry.splits, splits, less)]
+        problems, self._unreported = self._unreported, []
+        checked = check_entries(entries, self.classes, self.keypoint_names, problems)
+        if not any(entry.image or any(p.fatal for p in entry.problems) for entry in entries or self._entries):
+            example = next((f" ({p.message})" for entry in entries for p in entry.problems), "")
+            example = example or next((f" ({problem.message})" for problem in problems), "")
+            message = f"{self.name}: none of its pictures was found{example}; name their folder with --images"
             problems.insert(0, Problem(message, fatal=True))
-        name = "+".join(splits) or None
-        return Dataset(samples, self.classes, name, self.keypoint_names, checked=True), problems
+        return checked, problems
 
-    def read(self, split: str | Collection[str] | None, less: Collection[str] = ()) -> Dataset:
-        data, problems = self.survey(self.named(split) if isinstance(split, str) else split or (), less)
-        report(problems)
-        return data
-
-
-def read_for_training(
-    path: Path, split: str | None, val_split: str | None, images: Path | None, keypoints: bool
-) -> tuple[Dataset, Dataset | None]:
-    """The pictures to learn from, and those to validate on if the dataset has others for that."""
-    contents = Contents(path, images, None, keypoints)
-    tests = contents.with_role("test")
-    vals = contents.named(val_split) if val_split else contents.with_role("val")
-    trains = contents.named(split) if split else contents.with_role("train", "trainval")
-    if trains and not split and contents.unassigned:
-        warnings.warn(
-            f"{path}: {contents.unassigned} pictures are in no split, and are not used", stacklevel=2
+    def select(self, splits: Collection[str], less: Collection[str] = (), quietly: bool = False) -> Dataset:
+        checked, problems = self.survey(splits, less)
+        report([] if quietly else problems)
+        return Dataset(
+            checked.samples,
+            self.classes,
+            "+".join(splits) or None,
+            self.keypoint_names,
+            checked=True,
+            keypoint_mirror=self._keypoint_mirror,
+            known_identities=checked.identities,
         )
-    data = contents.read(trains, less=() if trains else [*vals, *tests])
-    if len(data) == 0 and not trains:
-        raise InputError(
-            f"{path}: has only {listed([*vals, *tests])}; name the split to train on with --split"
-        )
-    if not val_split:
-        val = contents.read(vals, less=[*trains, *tests]) if vals else None
-        return data, val or None
-
-    val = contents.read(vals)
-    rest = without(data, val)
-    if len(rest) == 0:
-        raise InputError(f"{path}: every picture to train on is also in {val.split}, which is for validation")
-    if len(rest) < len(data):
-        warnings.warn(
-            f"{len(data) - len(rest)} pictures are in {val.split}, and are not trained on", stacklevel=2
-        )
-    return rest, val
-
-
-def read_for_evaluation(path: Path, split: str | None, images: Path | None, keypoints: bool) -> Dataset:
-    """By default the validation split, or else the test split, or else all."""
-    contents = Contents(path, images, split, keypoints)
-    return contents.read(split or contents.with_role("val", "test"))
 
 
 def _share_splits(entries: Sequence[Entry], lists: dict[str, list[Path]]) -> dict[str, set[Path]]:
@@ -157,6 +127,17 @@ def _share_splits(entries: Sequence[Entry], lists: dict[str, list[Path]]) -> dic
     return members
 
 
+def _splits_by_file_name(entries: Sequence[Entry]) -> dict[str, set[Path]]:
+    """For pictures that are all called train_1.jpg, test_1.jpg and so on."""
+    named = [(entry, split_in(entry.image.stem) or "") for entry in entries if entry.image]
+    roles = {role(split) for _, split in named}
+    if None in roles or "train" not in roles or len(roles) < 2:
+        return {}
+    for entry, split in named:
+        entry.splits = {split.rstrip("0123456789")}
+    return _share_splits(entries, {})
+
+
 def _alike_classes(path: Path, classes: Sequence[str]) -> list[Problem]:
     spellings = defaultdict(list)
     for name in classes:
@@ -167,7 +148,12 @@ def _alike_classes(path: Path, classes: Sequence[str]) -> list[Problem]:
 
 def _unlabelled_pictures(found: Findings, entries: Sequence[Entry]) -> list[Problem]:
     """They may well hold objects, so they cannot serve as background."""
-    labelled = {entry.image for entry in entries}
-    folders = {image.parent for image in labelled if image and found.complete}
-    missed = (image for image in found.pictures.files if image.parent in folders and image not in labelled)
-    return [Problem(f"{image}: no label file mentions it, so it is left out") for image in missed]
+    known = {entry.image for entry in entries}.union(*(labels.set_aside for labels in found.labels))
+    missed = [image for image in found.pictures.files if image not in known]
+    if not found.complete:  # The files that were not read may label the pictures of other splits.
+        splits = {split for entry in entries for split in entry.splits}
+        folders = {entry.image.parent for entry in entries if entry.image}
+        missed = [
+            image for image in missed if image.parent in folders and found.pictures.split_of(image) in splits
+        ]
+    return by_folder(missed, "in no label file")

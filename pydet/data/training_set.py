@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pydet.data.dataset import Dataset, Supply
 from pydet.data.images import read_image
 from pydet.data.resizing import InputFormat
 from pydet.structures import Sample
@@ -34,6 +35,7 @@ class TrainingSet:
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         self.samples = samples
+        self.supply = samples.supply if isinstance(samples, Dataset) else Supply.STORED
         self.notes: dict[str, Tensor] = {}
         self._cache: dict[tuple[int, int], Sample] = {}
         self._cached_pixels = 0
@@ -42,11 +44,11 @@ class TrainingSet:
         return len(self.samples)
 
     def decoded(self, index: int, max_side: int) -> Sample:
-        """What `shrink` gives for a sample. It is cached, so its image must not be changed."""
+        """What `shrink` gives for a sample. It may be cached, so its image must not be changed."""
         if (index, max_side) in self._cache:
             return self._cache[index, max_side]
         sample = shrink(self.samples[index], max_side)
-        if self._cached_pixels < _CACHED_PIXELS:
+        if self.supply is Supply.STORED and self._cached_pixels < _CACHED_PIXELS:
             self._cached_pixels += sample.image.width * sample.image.height
             self._cache[index, max_side] = sample
         return sample

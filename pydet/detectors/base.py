@@ -1,8 +1,7 @@
 """What all detectors share: the way from pictures to detections, and what the engine asks of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import partial
@@ -13,8 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from pydet import defaults
+from pydet.data.classes import find_classes
 from pydet.data.images import ImageSource, each_source, read_image
 from pydet.data.resizing import InputFormat, Placement
+from pydet.detectors.class_layers import ClassRows
+from pydet.detectors.limits import NO_LIMIT, check_limits, cut_to
+from pydet.detectors.modes import evaluating
 from pydet.detectors.stages import Stage
 from pydet.errors import InputError
 from pydet.nn.losses import Mean
@@ -38,11 +41,12 @@ class Detector(nn.Module, ABC):
     finds_boxes: ClassVar[bool] = True
     """False for a detector that is scored in the true boxes, so that AP would mean nothing."""
     settings: Any
+    trained_on: frozenset[bytes] | None = frozenset()
+    """The fingerprints of the pictures that `train` has shown it. None if its checkpoint does not say."""
 
     def __init__(self, classes: Sequence[str], input_format: InputFormat) -> None:
         super().__init__()
-        if isinstance(classes, str) or not classes or not all(isinstance(name, str) for name in classes):
-            raise InputError(f"classes must be a list of one or more names, got {classes!r}")
+        _check_classes(classes)
         self.classes = tuple(classes)
         self.input_format = input_format
 
@@ -56,7 +60,7 @@ class Detector(nn.Module, ABC):
         *,
         conf: float = defaults.CONF,
         iou: float = defaults.IOU,
-        max_det: int = defaults.MAX_DET,
+        max_det: int | None = None,
         size: int | tuple[int, int] | None = None,
         batch: int = 1,
     ) -> list[Detections]:
@@ -68,14 +72,15 @@ class Detector(nn.Module, ABC):
             images: One image or several: paths, PIL images, arrays [H,W,C] or tensors [C,H,W].
             conf: Keep detections that score above this.
             iou: Drop a detection that overlaps a better one of its class by more than this.
-            max_det: Keep at most this many in an image.
+            max_det: Keep at most this many in an image, and warn if there were more.
             size: The network's input, as a side or (height, width), in place of the model's own.
             batch: How many images go through the network at once.
         """
         check_limits(conf, iou, max_det, batch)
         input_format = self.format_at(size)
         fitted = (input_format.fit(read_image(source)) for source in each_source(images))
-        return self.in_batches(partial(self.detect, conf=conf, iou=iou, max_det=max_det), fitted, batch)
+        detect = partial(self.detect, conf=conf, iou=iou, max_det=NO_LIMIT)
+        return cut_to(max_det, self.in_batches(detect, fitted, batch))
 
     def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
         """The input at a size that the caller asked for, or else at the model's own."""
@@ -122,6 +127,10 @@ class Detector(nn.Module, ABC):
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         raise NotImplementedError(f"{type(self).__name__} has no loss")
 
+    def aligned(self, data: "Dataset") -> "Dataset":
+        """The data with whatever else than classes has to be in the model's order."""
+        return data
+
     def adapt_to(self, data: "Dataset") -> None:
         """Takes from the training data what the constructor was not told. `train` calls it first."""
 
@@ -139,7 +148,7 @@ class Detector(nn.Module, ABC):
         return {}
 
     def merit(self, figures: Mapping[str, float]) -> float:
-        """What training maximises when it picks the best weights."""
+        """What training maximises when it picks the best weights: a share from 0 to 1, or minus an error."""
         return figures["ap"]
 
     # Building
@@ -154,18 +163,25 @@ class Detector(nn.Module, ABC):
         arguments = {**config, "pretrained": False}
         return cls(classes, **arguments)
 
+    def class_layers(self) -> dict[str, ClassRows]:
+        """The layers whose outputs depend on the classes, by their names in the model."""
+        return {}
+
+    def config_for(self, classes: Sequence[str]) -> dict[str, Any]:
+        """`config` for a model with other classes."""
+        return self.config()
+
     def with_classes(self, classes: Sequence[str]) -> "Detector":
-        """A copy to fine-tune on other classes, with every weight that does not depend on the classes."""
+        """A copy for other classes, which are matched by name. It forgets only the classes that go."""
+        _check_classes(classes)
         if tuple(classes) == self.classes:
             return deepcopy(self)
-        model = self.from_config(classes, self.config())
-        # The tensors that depend on the classes are those whose shapes follow their number.
-        resized = self.from_config([*self.classes, "one more"], self.config()).state_dict()
-        kept = {
-            name: value for name, value in self.state_dict().items() if value.shape == resized[name].shape
-        }
-        model.load_state_dict(kept, strict=False)
-        return model.train(self.training)
+        state, sources = self.state_dict(), find_classes(self.classes, classes)
+        for layer, rows in self.class_layers().items():
+            for name, values in self.get_submodule(layer).state_dict(prefix=f"{layer}.").items():
+                if values.ndim > 0:
+                    state[name] = rows.rearranged(name, values, len(self.classes), sources)
+        return self._rebuilt(classes, self.config_for(classes), state)
 
     def with_settings(self, changes: Mapping[str, Any]) -> "Detector":
         """The same weights under other settings, such as another size."""
@@ -173,35 +189,23 @@ class Detector(nn.Module, ABC):
             return self
         if unknown := changes.keys() - self.config().keys():
             raise InputError(f"this model has no setting {min(unknown)!r}; it has {', '.join(self.config())}")
-        model = self.from_config(self.classes, self.config() | dict(changes))
         try:
-            model.load_state_dict(self.state_dict())
+            return self._rebuilt(self.classes, self.config() | dict(changes), self.state_dict())
         except RuntimeError as error:
             raise InputError(f"the model's weights do not fit a change of {', '.join(changes)}") from error
-        return model.train(self.training)
+
+    def _rebuilt(
+        self, classes: Sequence[str], config: Mapping[str, Any], state: Mapping[str, Tensor]
+    ) -> "Detector":
+        model = self.from_config(classes, config)
+        model.load_state_dict(state)
+        model.trained_on = self.trained_on
+        return model.to(next(self.parameters()).device).train(self.training)
 
 
-def check_limits(conf: float, iou: float, max_det: int, batch: int) -> None:
-    for name, fraction in ("conf", conf), ("iou", iou):
-        if not 0 <= fraction <= 1:
-            raise InputError(f"{name} must be from 0 to 1, got {fraction}")
-    for name, count, least in ("max_det", max_det, 0), ("batch", batch, 1):
-        if count < least:
-            raise InputError(f"{name} must be at least {least}, got {count}")
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode for a while."""
-    # Module by module, because model.train() would also wake a batch norm that the user has frozen.
-    training = [module for module in model.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
+def _check_classes(classes: Sequence[str]) -> None:
+    if isinstance(classes, str) or not classes or not all(isinstance(name, str) for name in classes):
+        raise InputError(f"classes must be a list of one or more names, got {classes!r}")
 
 
 def stacked(images: Sequence[Tensor]) -> Tensor:

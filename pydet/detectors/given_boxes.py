@@ -11,6 +11,7 @@ from torch import Tensor
 from pydet.data.images import ImageSource, each_source, read_image
 from pydet.errors import InputError
 from pydet.structures import Detections
+from pydet.structures.boxes import in_corner_format
 
 
 def pair_with_images(
@@ -30,7 +31,8 @@ def pair_with_images(
 
 def as_boxes(given: Any, name: str) -> Tensor:
     """float32 [N,4] on the CPU."""
-    boxes = torch.as_tensor(given.boxes if isinstance(given, Detections) else given).float().cpu()
+    boxes = torch.as_tensor(given.boxes if isinstance(given, Detections) else in_corner_format(given))
+    boxes = boxes.float().cpu()
     boxes = boxes.view(0, 4) if boxes.shape == (0,) else boxes
     if boxes.ndim != 2 or boxes.shape[1] != 4:
         raise InputError(f"{name} must have shape [N, 4], got {list(boxes.shape)}")

@@ -16,6 +16,7 @@ from pydet.data.dataset import Dataset
 from pydet.data.resizing import InputFormat
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.detectors.base import Detector
+from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Stage
 from pydet.nn import ConvBlock
@@ -78,7 +79,7 @@ class Localizer(Detector):
         super().__init__(classes, InputFormat((1, 1), antialias=True).resized(settings.size))
         self.settings = settings
         self.features = FeaturePyramid(
-            settings.build_backbone(settings.strides, pretrained), settings.width, 1
+            settings.build_backbone(settings.strides, settings.size, pretrained), settings.width, 1
         )
         self.head = (_DenseHead if settings.classic else _VotingHead)(settings.width, len(classes))
 
@@ -122,9 +123,14 @@ class Localizer(Detector):
 
     def stages(self) -> list[Stage]:
         settings = self.settings
-        augmentation = Augmentation(self.input_format, zoom=settings.zoom, flip=settings.flip)
+        augmentation = Augmentation(self.input_format, self.classes, zoom=settings.zoom, flip=settings.flip)
         examples = _Examples(augmentation, settings.backgrounds)
         return [settings.descent(examples, self.loss_terms)]
+
+    def class_layers(self) -> dict[str, ClassRows]:
+        if self.settings.classic:
+            return {"head.4": ClassRows("softmax", before=5)}
+        return {"head.classifier": ClassRows("softmax", before=1)}
 
     def measure(self, sample: Sample, found: Detections) -> dict[str, list[float]]:
         """The mean IoU on pictures with one object, and how many of those with none have a Pc below 0.5."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Settings = TypeVar("Settings", bound="DataclassInstance")
 
-_NOTHING_FROZEN = {"frozen_stride": 0, "frozen_norm": False}
+_FROM_SCRATCH = {"frozen_stride": 0, "frozen_norm": False, "backbone_lr": 1.0}
 
 _COMMON_RANGES = {
     "backbone_lr": (0, 100),
@@ -38,14 +38,13 @@ class BackboneSettings:
     lr: float = 1e-3
     epochs: int = 30
 
-    def build_backbone(self, strides: Sequence[int], pretrained: "Pretrained") -> "Backbone":
+    def build_backbone(self, strides: Sequence[int], size: int, pretrained: "Pretrained") -> "Backbone":
         from pydet.nn.backbone import Backbone  # timm takes seconds to import, and some detectors do without.
 
         if not strides or list(strides) != [strides[0] * 2**level for level in range(len(strides))]:
             raise InputError(f"each of strides must be twice the one before, got {list(strides)}")
-        return Backbone(
-            self.backbone, strides, pretrained, frozen_stride=self.frozen_stride, frozen_norm=self.frozen_norm
-        )
+        frozen: dict[str, Any] = {"frozen_stride": self.frozen_stride, "frozen_norm": self.frozen_norm}
+        return Backbone(self.backbone, strides, pretrained, size=size, **frozen)
 
     def descent(
         self, examples: Examples, loss: Loss, name: str = "network", validated: bool = True
@@ -65,14 +64,14 @@ class BackboneSettings:
 def choose_settings(
     presets: Mapping[str, Settings], preset: str, pretrained: object, changes: Mapping[str, Any]
 ) -> Settings:
-    """A preset freezes layers only where they are pretrained. Lists, as from JSON, become tuples."""
+    """A preset freezes and slows only pretrained layers. Lists, as from JSON, become tuples."""
     if preset not in presets:
         raise InputError(f"preset must be one of {', '.join(presets)}, got {preset!r}")
     known = [field.name for field in fields(presets[preset])]
     if unknown := [name for name in changes if name not in known]:
         raise InputError(f"this detector has no setting {unknown[0]!r}; it has {', '.join(known)}")
     if pretrained is False:
-        changes = {**{name: value for name, value in _NOTHING_FROZEN.items() if name in known}, **changes}
+        changes = {**{name: value for name, value in _FROM_SCRATCH.items() if name in known}, **changes}
     changes = {name: _as_tuples(value) for name, value in changes.items()}
     hints = get_type_hints(type(presets[preset]))
     for name, value in changes.items():

@@ -13,7 +13,8 @@ def best_detections(
     boxes: Tensor, scores: Tensor, classes: Sequence[str], *, conf: float, iou: float, max_det: int
 ) -> list[Detections]:
     """From scores [B,N,C], and boxes [B,N,4] or, where each class has a box of its own, [B,N,C,4]."""
-    labels, max_det = None, min(max_det, scores[0].numel())
+    # The results are padded to max_det, so it should be no larger than it has to be.
+    labels, max_det = None, min(max_det, int((scores > conf).count_nonzero()), scores[0].numel())
     if boxes.ndim == 4:
         labels = torch.arange(len(classes), device=scores.device).expand_as(scores).flatten(1)
         boxes, scores = boxes.flatten(1, 2), scores.flatten(1)

@@ -1,6 +1,7 @@
 """The examples of each step. They depend on the seed and the step alone, whichever process makes them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from pydet.data.dataset import Supply
+from pydet.data.sequences import seeded
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.detectors.base import stacked
 from pydet.detectors.stages import Examples
@@ -39,9 +42,15 @@ class Batches:
             epoch, place = divmod(step * self.size + turn, len(self.data))
             picture = int(_shuffled(len(self.data), (*self.seed, epoch))[place])
             rng = np.random.default_rng([*self.seed, epoch, place, 1])
-            samples += self.examples(self.data, Draw(picture, rng, progress))
+            with self._seeded_for_users_code(epoch, place):
+                samples += self.examples(self.data, Draw(picture, rng, progress))
         images = stacked([sample.image for sample in samples])
         return images, Targets.of(samples)
+
+    def _seeded_for_users_code(self, epoch: int, place: int) -> AbstractContextManager[None]:
+        if self.data.supply is Supply.STORED:
+            return nullcontext()
+        return seeded(int(np.random.SeedSequence([*self.seed, epoch, place, 2]).generate_state(1)[0]))
 
     def stream(
         self, first_step: int, progress: Callable[[int], float], workers: int, device: torch.device

@@ -1,5 +1,6 @@
 """Scores a detector on labelled pictures."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -11,8 +12,11 @@ import torch
 
 from pydet import defaults
 from pydet.data.classes import match_classes
-from pydet.data.dataset import as_dataset
-from pydet.detectors.base import Detector, check_limits
+from pydet.data.dataset import Dataset
+from pydet.data.sequences import as_dataset
+from pydet.data.splits import Scoring, Whole, for_scoring
+from pydet.detectors.base import Detector
+from pydet.detectors.limits import check_limits
 from pydet.engine import processes
 from pydet.engine.metrics.records import detection_rows, object_rows
 from pydet.engine.metrics.scores import Scores, score
@@ -33,9 +37,10 @@ def evaluate(
     model: Detector,
     data: Sequence[Any],
     *,
+    split: str | None = None,
     conf: float = defaults.VAL_CONF,
     iou: float = defaults.IOU,
-    max_det: int = defaults.MAX_DET,
+    max_det: int | None = None,
     size: int | tuple[int, int] | None = None,
     batch: int = 1,
     progress: Callable[[float], None] | None = None,
@@ -45,12 +50,43 @@ def evaluate(
     Under torch.distributed every process must call it. They share the pictures out, and get the same result.
 
     Args:
-        data: A dataset, whose classes meet the model's by name; the objects of a class that the model lacks
-            are missed. Or any sequence of samples whose labels index the model's classes.
+        data: A dataset, whose classes are matched to the model's by name; the objects of a class that the
+            model lacks are missed. Or any sequence of samples whose labels index the model's classes. Of a
+            whole dataset, the validation split is scored, or else the test split, or else all, but never a
+            picture that the model was trained on. Anything else is scored as it is.
+        split: The split to score, as it is.
         progress: Takes the fraction that is done.
     """
     check_limits(conf, iou, max_det, batch)
-    dataset = as_dataset(data, model.classes)
+    dataset, left_out = choose_pictures(model, as_dataset(data, model.classes), split)
+    if left_out:
+        warnings.warn(f"{left_out} pictures that the model was trained on are not scored", stacklevel=2)
+    scores = score_as_given(model, dataset, conf, iou, max_det, size, batch, progress)
+    return replace(scores, left_out=left_out)
+
+
+def choose_pictures(model: Detector, data: Whole | Dataset, split: str | None) -> Scoring:
+    scoring = for_scoring(data, split, model.trained_on or ())
+    is_whole = isinstance(data, Whole) or data.is_whole
+    if model.trained_on is None and is_whole and not (split or scoring.data.split):
+        warnings.warn(
+            "the checkpoint does not record what it was trained on, so those pictures may be scored too",
+            stacklevel=3,
+        )
+    return scoring
+
+
+def score_as_given(
+    model: Detector,
+    dataset: Dataset,
+    conf: float = defaults.VAL_CONF,
+    iou: float = defaults.IOU,
+    max_det: int | None = None,
+    size: int | tuple[int, int] | None = None,
+    batch: int = 1,
+    progress: Callable[[float], None] | None = None,
+) -> Scores:
+    dataset = model.aligned(dataset)
     if len(dataset) == 0:
         raise InputError("there are no pictures to score")
     labels, names = _common_labels(model.classes, dataset.classes)
@@ -75,7 +111,8 @@ def evaluate(
     objects = np.concatenate([outcome.objects for outcome in outcomes])
     detections = np.concatenate([outcome.detections for outcome in outcomes])
     measured = [pair for outcome in outcomes for pair in outcome.measured]
-    return score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
+    scores = score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
+    return replace(scores, split=dataset.split)
 
 
 def _common_labels(

@@ -12,13 +12,15 @@ from torch import Tensor
 
 from pydet.checkpoints import Checkpoint, header_of, write_checkpoint
 from pydet.data.dataset import Dataset
+from pydet.data.sequences import seeded
 from pydet.data.training_set import TrainingSet
-from pydet.detectors.base import Detector, evaluating
+from pydet.detectors.base import Detector
+from pydet.detectors.modes import evaluating
 from pydet.detectors.stages import Allowance, Descent, Fit
 from pydet.engine import processes
 from pydet.engine.batches import Batches, own_turns
 from pydet.engine.display import Display
-from pydet.engine.evaluation import evaluate
+from pydet.engine.evaluation import score_as_given
 from pydet.engine.metrics.scores import FIGURES, Scores
 from pydet.engine.optimiser import DivergedError, Optimiser
 from pydet.engine.plan import Plan, Position
@@ -26,7 +28,13 @@ from pydet.engine.run_folder import RunFolder
 from pydet.engine.schedule import Schedule
 
 _NOTES = "notes/"
-_SCORING_NOISE = 0.15  # About how far a score from a single picture strays.
+_SCORING_NOISE = 0.3  # About how far a figure from a single picture strays, as a fraction of its size.
+
+
+def tolerance(merit: float, pictures: int) -> float:
+    """How far a merit may fall by chance. A share has less room near 0 and 1; an error has its own scale."""
+    size = min(merit, 1 - merit) if 0 <= merit <= 1 else abs(merit)
+    return _SCORING_NOISE * size / math.sqrt(pictures)
 
 
 class Run:
@@ -59,6 +67,7 @@ class Run:
 
     def restore(self, last: Checkpoint, best: Checkpoint | None) -> None:
         self.model.load_state_dict(last.weights)
+        self.model.trained_on = (self.model.trained_on or frozenset()) | (last.trained_on or frozenset())
         self.position = Position(**last.header["training"])
         self.best = best.weights if best else None
         for name, value in last.training.items():
@@ -97,7 +106,7 @@ class Run:
     def _fit(self, stage: Fit, seconds: float) -> dict[str, Any]:
         if processes.rank() == 0:
             torch.manual_seed(self._seed())
-            with torch.no_grad(), evaluating(self.model):
+            with torch.no_grad(), evaluating(self.model), seeded(self._seed()):
                 stage.run(self.data, Allowance(seconds, self._seed(), self.display.advance_to))
         self.data.notes = processes.from_first(self.data.notes)
         processes.copy_from_first(self.model.state_dict().values())
@@ -150,13 +159,18 @@ class Run:
         if self.val is None:
             self._keep(None)
             return {}
-        scores = evaluate(self.model, self.val, batch=1 if self.device.type == "cpu" else 16)
+        scores = self.validate()
         merit, top = self.model.merit(scores), self.position.top_merit
-        if top is None or merit >= top - _SCORING_NOISE / math.sqrt(len(self.val)):
+        if top is None or merit >= top - tolerance(top, len(self.val)):
             self._keep(scores)
         self.position.top_merit = merit if top is None else max(top, merit)
         shown = [name for name in scores if name in ("ap", "ap50") or name not in FIGURES]
         return {f"val {name}": scores[name] for name in shown}
+
+    def validate(self) -> Scores:
+        assert self.val is not None
+        with seeded(0):  # Pictures held out from an augmenting dataset are then the same each time.
+            return score_as_given(self.model, self.val, batch=1 if self.device.type == "cpu" else 16)
 
     def _keep(self, scores: Scores | None) -> None:
         self.best = {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}

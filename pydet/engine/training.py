@@ -1,25 +1,24 @@
 """`pydet.train`: from a model and data to trained weights."""
 
-import json
 import os
-import warnings
-import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pydet.checkpoints import header_of
-from pydet.data import splits
 from pydet.data.classes import match_classes
-from pydet.data.dataset import Dataset, as_dataset
+from pydet.data.dataset import Dataset
+from pydet.data.hold_out import HoldOut, by_identity
+from pydet.data.sequences import as_dataset
+from pydet.data.splits import Division, Whole, for_training
 from pydet.detectors import Detector
-from pydet.engine import processes
+from pydet.engine import processes, run_record
 from pydet.engine.display import Display
-from pydet.engine.evaluation import evaluate
 from pydet.engine.metrics.scores import Scores
 from pydet.engine.optimiser import DivergedError
 from pydet.engine.plan import Plan
@@ -43,9 +42,11 @@ class Result:
 
 def train(
     model: Detector,
-    data: Sequence[Any],
+    data: Sequence[Any] | Whole,
     val: Sequence[Any] | None = None,
     *,
+    split: str | None = None,
+    val_split: str | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
     batch: int | None = None,
@@ -54,7 +55,7 @@ def train(
     hold_out: float | None = None,
     workers: int | None = None,
     device: torch.device | str | None = None,
-    out: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | RunFolder | None = None,
     resume: bool = False,
     quiet: bool = False,
 ) -> Result:
@@ -63,13 +64,16 @@ def train(
     Under torchrun every process calls it, and they share each batch.
 
     Args:
-        data: A dataset, whose classes meet the model's by name, or any sequence of samples.
-        val: The pictures that choose the best weights. By default a seeded part of `data` is held out.
+        data: A dataset, whose classes are matched to the model's by name, or any sequence of samples. Of a
+            whole dataset the training split is used, and never the test split.
+        val: The pictures that choose the best weights. By default they are a whole dataset's validation
+            split, or else a part of `data` is held out.
+        split, val_split: The names of the splits to train on and to validate on.
         epochs, minutes: The budget, to which the schedule is fitted. Given both, the first to run out counts.
         batch: Pictures in a step, over all processes.
         lr: The peak learning rate.
         seed: Fixes all that is random but the model's first weights. It is 0 by default.
-        hold_out: The fraction that is held out for want of `val`. It is 0.1 by default.
+        hold_out: The fraction that is held out if there is nothing else to validate on. It is 0.1 by default.
         workers: Processes that prepare the examples.
         device: Where to train, if not where the model is.
         out: A folder for checkpoints, the log and plots. Without it nothing is written.
@@ -88,90 +92,87 @@ def train(
         raise InputError("resume needs out, the folder of the run")
     device = processes.own_device(torch.device(device or next(model.parameters()).device))
     with processes.joined(device), torch.random.fork_rng([device] if device.type == "cuda" else []):
-        folder = RunFolder(Path(out)) if out is not None and processes.rank() == 0 else None
-        display = Display(shown=not quiet and processes.rank() == 0)
-        stored = processes.from_first(folder.read_record() if folder and resume else None)
-        plan = Plan(**(stored["plan"] if stored else {}) | given)
-        torch.manual_seed(plan.seed)
+        is_first = processes.rank() == 0
+        folder = (
+            None
+            if out is None or not is_first
+            else out
+            if isinstance(out, RunFolder)
+            else RunFolder(Path(out))
+        )
+        with folder or nullcontext():
+            display = Display(shown=not quiet and is_first)
+            stored = processes.from_first(folder.take_over() if folder and resume else None)
+            plan = Plan(**(stored["plan"] if stored else {}) | given)
+            torch.manual_seed(plan.seed)
 
-        data, val = _divide(model, data, val, plan, display)
-        model.adapt_to(data)
-        record = {
-            "plan": asdict(plan),
-            "model": header_of(model),
-            "data": [_digest(data), _digest(val or [])],
-        }
-        if stored:
-            _check_same(json.loads(json.dumps(record)), stored, out)
-        elif folder:
-            folder.claim(record)
+            holding_out = _hold_out_rule(model, plan, stored)
+            division = _divide(model, data, val, split, val_split, holding_out)
+            display.say(_describe(division))
+            model.adapt_to(division.train)
+            record = run_record.record_of(plan, model, division)
+            if stored:
+                run_record.check_same(record, stored, folder.path if folder else out)
+            elif folder:
+                folder.claim(record, [name for _, name in division.held_out.identities])
 
-        model.to(device).train()
-        workers = _default_workers(device) if workers is None else workers
-        run = Run(model, data, val, plan, folder, display, workers)
-        last, best = processes.from_first(folder.reopen() if folder and resume else (None, None))
-        if last is not None:
-            run.restore(last, best)
-            has_finished = run.position.stage == len(run.stages)
-            display.say("The run had already finished." if has_finished else "Resuming.")
-        return _complete(run, data)
+            shown = (fingerprint for fingerprint, _ in division.train.identities if fingerprint)
+            model.trained_on = (model.trained_on or frozenset()).union(shown)
+            model.to(device).train()
+            workers = _default_workers(device) if workers is None else workers
+            scored = division.val if division.val.has_objects else None
+            run = Run(model, division.train, scored, plan, folder, display, workers)
+            last, best = processes.from_first(folder.reopen() if folder and resume else (None, None))
+            if last is not None:
+                run.restore(last, best)
+                has_finished = run.position.stage == len(run.stages)
+                display.say("The run had already finished." if has_finished else "Resuming.")
+            return _complete(run, division.train)
+
+
+def _hold_out_rule(model: Detector, plan: Plan, stored: run_record.Record | None) -> HoldOut:
+    if stored and run_record.is_of_first_release(stored):
+        return partial(run_record.held_out_by_first_release, plan=plan)
+    return partial(by_identity, fraction=plan.hold_out, trained_on=model.trained_on or ())
 
 
 def _divide(
-    model: Detector, data: Sequence[Any], val: Sequence[Any] | None, plan: Plan, display: Display
-) -> tuple[Dataset, Dataset | None]:
-    """The pictures to learn from and those to validate on, which have none in common."""
-    data = _in_model_classes(data, model)
-    if val is None:
-        data, val = splits.hold_out(data, plan.hold_out, plan.seed)
-        source = f"held out with seed {plan.seed}"
-    else:
-        offered = _in_model_classes(val, model)
-        val, source = splits.without(offered, data), f"of {offered.split or 'the validation set'}"
-        if len(val) == 0 < len(offered):
-            raise InputError(
-                "every validation picture is also a training picture; give none, to hold some out"
-            )
-        if len(val) < len(offered):
-            warnings.warn(
-                f"{len(offered) - len(val)} pictures {source} are trained on, and not scored", stacklevel=3
-            )
-
-    if all(sample.ignored.all() for sample in data):
+    model: Detector,
+    data: Sequence[Any] | Whole,
+    val: Sequence[Any] | None,
+    split: str | None,
+    val_split: str | None,
+    hold_out: HoldOut,
+) -> Division:
+    """In the model's classes."""
+    source = data if isinstance(data, Whole) else as_dataset(data, model.classes)
+    offered = None if val is None else as_dataset(val, model.classes)
+    train, scored, held_out = for_training(
+        source, offered, split, val_split, model.trained_on or (), hold_out
+    )
+    train = model.aligned(_in_model_classes(train, model))
+    if not train.has_objects:
         raise InputError("there are no labelled objects to train on")
-    trained = f"Training on {len(data)} pictures" + (f" of {data.split}" if data.split else "")
-    if all(sample.ignored.all() for sample in val):
-        display.say(f"{trained}. There are no objects to validate on, so the last weights are kept.")
-        return data, None
-    display.say(f"{trained}, and validating on {len(val)} {source}.")
-    return data, val
+    if sorted(scored.keypoint_names) == sorted(train.keypoint_names):
+        scored = scored.with_keypoints(train.keypoint_names)
+    return Division(train, _in_model_classes(scored, model), held_out)
 
 
-def _in_model_classes(samples: Sequence[Any], model: Detector) -> Dataset:
-    data = as_dataset(samples, model.classes)
-    if data.classes == model.classes:
+def _in_model_classes(data: Dataset, model: Detector) -> Dataset:
+    if data.classes == model.classes or not data.classes:
         return data
     return data.relabelled(match_classes(model.classes, data.classes), model.classes)
 
 
-def _digest(data: Sequence[Any]) -> int:
-    digest = len(data)
-    for sample in data:
-        digest = zlib.crc32(sample.boxes.numpy().tobytes() + sample.labels.numpy().tobytes(), digest)
-    return digest
-
-
-def _check_same(record: Mapping[str, Any], stored: Mapping[str, Any], out: object) -> None:
-    for name, value in record["plan"].items():
-        if value != stored["plan"][name]:
-            raise InputError(
-                f"{out}: the run was started with {name} {stored['plan'][name]}, not {value}. "
-                "For other options, start a new run --from its best.safetensors"
-            )
-    if any(record["model"][key] != stored["model"][key] for key in ("detector", "classes", "config")):
-        raise InputError(f"{out}: the run was started with another model or other classes")
-    if record["data"] != stored["data"]:
-        raise InputError(f"{out}: the run was started with other data; give the same dataset and splits")
+def _describe(division: Division) -> str:
+    train, val, held_out = division
+    trained = f"Training on {len(train)} pictures" + (f" of {train.split}" if train.split else "")
+    if not val.has_objects:
+        return f"{trained}. No other picture has objects to validate on, so the last weights are kept."
+    named = len(val) - len(held_out)
+    sources = [f"{named} of {val.split or 'the validation set'}"] if named else []
+    sources += [f"{len(held_out)} held out"] if len(held_out) else []
+    return f"{trained}, and validating on {' and '.join(sources)}."
 
 
 def _default_workers(device: torch.device) -> int:
@@ -195,7 +196,7 @@ def _complete(run: Run, data: Dataset) -> Result:
         model.zero_grad()
         model.eval()
 
-    scores = run.scores or (evaluate(model, run.val) if run.val else None)
+    scores = run.scores or (run.validate() if run.val else None)
     if folder is not None:
         from pydet.engine import plots  # matplotlib takes a second to import.
 

@@ -1,8 +1,9 @@
 """A classifier from timm, cut down to its feature maps."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,17 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from pydet.errors import InputError
+from pydet.errors import InputError, cause_of
 from pydet.nn.folded_module import FoldedModule
 from pydet.nn.weight_files import read_weights
 
 Pretrained = bool | str | PathLike[str]
 """True for the published weights, from the Hugging Face hub; a file that holds them; or False for none."""
+
+_TRIAL_SIDE = 128
+_ABOUT_SIZES = re.compile(r"size of tensor|Sizes of tensors|is invalid for input|shapes cannot|is too small")
+# Transformers take other sizes only if asked, each family in its own way. The weights stay the same.
+_WAYS_TO_ANY_SIZE: tuple[dict[str, Any], ...] = ({"strict_img_size": False}, {"dynamic_img_size": True})
 
 
 class Backbone(FoldedModule):
@@ -24,6 +30,7 @@ class Backbone(FoldedModule):
 
     Args:
         name: timm's name for the model, with or without the tag of its weights.
+        size: The side of the inputs to come. A model that cannot take it is refused.
         frozen_stride: The layers up to this stride are not trained. They cost most and need it least.
         frozen_norm: Every batch norm keeps its statistics, which small batches would spoil.
     """
@@ -37,18 +44,23 @@ class Backbone(FoldedModule):
         strides: Sequence[int],
         pretrained: Pretrained = True,
         *,
+        size: int | None = None,
         frozen_stride: int = 0,
         frozen_norm: bool = False,
     ) -> None:
         super().__init__()
-        body: Any = _create(name, _levels(name, strides), pretrained)
+        body: Any = _create(name, _options(name, strides), pretrained)
         if hasattr(body, "_stage_out_idx"):  # timm's mobile networks would run their unread stages too.
             del body.blocks[max(body._stage_out_idx) :]
+        self.name = name
         self.body: nn.Module = body
+        self._channels_come_last = getattr(body, "output_fmt", None) == "NHWC"
+        config = body.pretrained_cfg
+        self._own_size, self._is_fixed = config["input_size"][-1], config.get("fixed_input_size")
         self.strides = tuple(strides)
         self.channels: tuple[int, ...] = tuple(body.feature_info.channels())
         for statistic in "mean", "std":
-            self.register_buffer(statistic, torch.tensor(body.pretrained_cfg[statistic]))
+            self.register_buffer(statistic, torch.tensor(config[statistic]))
 
         early = _modules_up_to(self.body, frozen_stride)
         for module in early.values():
@@ -57,13 +69,50 @@ class Backbone(FoldedModule):
         held = dict(self.body.named_modules()) if frozen_norm else early
         self._frozen_norms = {path for path, module in held.items() if isinstance(module, nn.BatchNorm2d)}
         self.body.to(memory_format=torch.channels_last)
+        if size is not None and not self.mean.is_meta:
+            self._try_out(size)
         self.train()
+
+    def _try_out(self, size: int) -> None:
+        """A small input is enough for a model that takes any size."""
+        sides = [size] if self._is_fixed else sorted({min(size, _TRIAL_SIDE), size})
+        self.eval()
+        for side in sides:
+            try:
+                with torch.no_grad():
+                    maps = self.compute(self.mean.new_zeros(1, 3, side, side))
+            except MemoryError:
+                raise
+            except Exception as error:  # Each model fails in its own way.
+                if side == size:
+                    raise (
+                        error if isinstance(error, InputError) else self._refusal(size, size, error)
+                    ) from None
+            else:
+                if [features.shape[1:-2] for features in maps] != [(count,) for count in self.channels]:
+                    raise InputError(
+                        f"backbone {self.name!r} does not give the feature maps that it declares"
+                    )
+                return
+
+    def _refusal(self, height: int, width: int, error: Exception) -> InputError:
+        cure = f"; it was made for the size {self._own_size}"
+        return InputError(
+            f"backbone {self.name!r} fails on {width} x {height} pixels ({cause_of(error)}){cure}"
+        )
 
     def compute(self, images: Tensor) -> list[Tensor]:
         # Row by row, since a loop over three channels would leave the vector lanes idle.
         rows = images.permute(0, 2, 3, 1).flatten(2)
         mean, std = (statistic.repeat(images.shape[3]) for statistic in (self.mean, self.std))
-        return self.body(torch.addcmul(-mean / std, rows, 1 / std).unflatten(2, (-1, 3)).permute(0, 3, 1, 2))
+        normalised = torch.addcmul(-mean / std, rows, 1 / std).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+        try:
+            maps = self.body(normalised)
+        except (AssertionError, RuntimeError) as error:
+            if isinstance(error, AssertionError) or _ABOUT_SIZES.search(str(error)):
+                raise self._refusal(images.shape[2], images.shape[3], error) from error
+            raise
+        return [features.permute(0, 3, 1, 2) for features in maps] if self._channels_come_last else maps
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
@@ -73,36 +122,44 @@ class Backbone(FoldedModule):
         return self
 
 
-def _levels(name: str, strides: Sequence[int]) -> list[int]:
+def _options(name: str, strides: Sequence[int]) -> dict[str, Any]:
+    """timm's arguments for the model with maps at these strides."""
     # timm would fetch a name with a source, such as hf-hub:, and a checkpoint must not cause a download.
     if ":" in name or not timm.is_model(name):
         raise InputError(f"backbone {name!r} is not a timm model; resnet18.a1_in1k is one")
+    options: dict[str, Any] = {"features_only": True}
     try:
         with torch.device("meta"):
-            info: Any = timm.create_model(name, features_only=True).feature_info
-    except RuntimeError as error:
-        raise InputError(f"backbone {name!r}: {error}") from error
+            outline: Any = timm.create_model(name, **options)
+    except Exception as error:  # Each model fails in its own way.
+        raise InputError(f"backbone {name!r}: {cause_of(error)}") from error
+    for way in _WAYS_TO_ANY_SIZE if outline.pretrained_cfg.get("fixed_input_size") else ():
+        with suppress(TypeError), torch.device("meta"):
+            timm.create_model(name, **options, **way)
+            options |= way
+            break
+    info = outline.feature_info
     last_at = {level["reduction"]: index for index, level in enumerate(info.info)}
     if not set(strides) <= last_at.keys():
         raise InputError(
             f"backbone {name!r} has maps at strides {list(last_at)}, but {list(strides)} are needed"
         )
-    return [last_at[stride] for stride in strides]
+    return options | {"out_indices": [last_at[stride] for stride in strides]}
 
 
-def _create(name: str, levels: list[int], pretrained: Pretrained) -> nn.Module:
+def _create(name: str, options: dict[str, Any], pretrained: Pretrained) -> nn.Module:
     overlay = None if isinstance(pretrained, bool) else _overlay(name, Path(pretrained))
     try:
         with _quiet_timm():
-            return timm.create_model(
-                name, bool(pretrained), pretrained_cfg_overlay=overlay, features_only=True, out_indices=levels
-            )
+            return timm.create_model(name, bool(pretrained), pretrained_cfg_overlay=overlay, **options)
+    except MemoryError:
+        raise
     except Exception as error:  # The hub's client has many exception types.
         if pretrained is not True:
-            raise
+            raise InputError(f"backbone {name!r}: {cause_of(error)}") from error
         raise InputError(
             f"backbone {name!r}: its weights could not be fetched from the Hugging Face hub "
-            f"({type(error).__name__}). Give their file with --backbone-weights or pretrained=FILE, "
+            f"({cause_of(error)}). Give their file with --backbone-weights or pretrained=FILE, "
             "or do without with --scratch or pretrained=False"
         ) from error
 
@@ -132,7 +189,7 @@ def _quiet_timm() -> Iterator[None]:
 
 def _modules_up_to(body: Any, stride: int) -> dict[str, nn.Module]:
     """The modules, by name, that make the map at `stride`."""
-    ends = [level["module"] for level in body.feature_info.info if level["reduction"] <= stride]
+    ends = [level.get("module") for level in body.feature_info.info if level["reduction"] <= stride]
     if not ends:
         return {}
     modules = list(body.named_modules())
@@ -140,5 +197,5 @@ def _modules_up_to(body: Any, stride: int) -> dict[str, nn.Module]:
     inside = [
         f"{path}.".replace("_", ".").startswith(f"{ends[-1]}.".replace("_", ".")) for path, _ in modules
     ]
-    last = max(index for index, is_inside in enumerate(inside) if is_inside)
+    last = max((index for index, is_inside in enumerate(inside) if is_inside), default=-1)
     return dict(modules[: last + 1])

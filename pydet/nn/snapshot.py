@@ -18,8 +18,8 @@ class Snapshot:
     def __init__(self, root: nn.Module, attributes: Collection[str]) -> None:
         self._root = root
         modules = list(root.modules())
-        self._hooks = [hooks for m in modules for hooks in (m._forward_hooks, m._forward_pre_hooks)]
-        self._hook_counts = list(map(len, self._hooks))
+        self._lists = [part for m in modules for part in (m._modules, m._forward_hooks, m._forward_pre_hooks)]
+        self._lengths = list(map(len, self._lists))
 
         slots = [(vars(m), name) for m in modules for name in attributes if name in vars(m)]
         for module in modules:
@@ -40,7 +40,7 @@ class Snapshot:
     def describes(self, root: nn.Module) -> bool:
         return (
             root is self._root
-            and list(map(len, self._hooks)) == self._hook_counts
+            and list(map(len, self._lists)) == self._lengths
             and all(map(is_, map(dict.get, self._tables, self._names), self._entries))
             # Addresses come before bytes: the memory of a tensor that has moved may have been freed.
             and list(map(Tensor.data_ptr, self._tensors)) == self._addresses

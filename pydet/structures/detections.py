@@ -42,6 +42,11 @@ class Detections:
         return len(self.boxes)
 
     def __getitem__(self, index: int | slice | list[int] | Tensor) -> "Detections":
+        if isinstance(index, bool | str):  # `found.names == "dog"` compares a list with a name.
+            raise TypeError(
+                f"detections are selected by a mask, indices or a slice, got {index!r}; "
+                'for a class, write found[[name == "dog" for name in found.names]]'
+            )
         rows = torch.arange(len(self), device=self.boxes.device)[index].reshape(-1)
         return self._map(lambda values: values[rows])
 

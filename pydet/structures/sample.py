@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from pydet.errors import InputError
+from pydet.structures.boxes import in_corner_format
 
 _PER_OBJECT = ("boxes", "labels", "keypoints", "difficult", "crowd", "areas")
+_COCO_NAMES = {"iscrowd": "crowd", "ignore": "difficult"}
 
 
 def _none_yet() -> Tensor:
@@ -22,7 +24,7 @@ class Sample:
 
     Attributes:
         image: A path, a PIL image, an array [H,W,C] or a tensor [C,H,W].
-        boxes: [N,4] as x1, y1, x2, y2 in pixels of the upright picture.
+        boxes: [N,4] as x1, y1, x2, y2 in pixels of the upright picture, or torchvision's BoundingBoxes.
         labels: [N] integers that index the dataset's classes.
         keypoints: [N,K,2] as x, y in pixels, and NaN where a point has no label.
         difficult: [N], true for an object that a detector may find or miss freely, as in Pascal VOC.
@@ -30,6 +32,7 @@ class Sample:
         areas: [N] in square pixels, where they are known better than from the boxes.
         proposals: [P,4], regions for the detectors that take them.
         size: (width, height) of the upright picture, where it is known without opening it.
+        splits: The parts of its dataset that the picture is in, such as "train" and "trainval".
     """
 
     image: Any
@@ -41,6 +44,7 @@ class Sample:
     areas: Tensor | None = None
     proposals: Tensor | None = None
     size: tuple[int, int] | None = None
+    splits: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self._convert("boxes", torch.float32, (None, 4))
@@ -62,15 +66,15 @@ class Sample:
         """From a dict with "boxes", "labels" and any other fields. Other keys are passed over."""
         if missing := [name for name in ("boxes", "labels") if name not in labels]:
             raise InputError(f"a dict of labels needs {missing[0]!r}, and this has {list(labels)}")
-        known = {"crowd": labels["iscrowd"]} if "iscrowd" in labels else {}
+        known = {name: labels[alias] for alias, name in _COCO_NAMES.items() if alias in labels}
         known |= {part.name: labels[part.name] for part in fields(cls) if part.name in labels}
         return cls(**known | {"image": image})
 
     def _convert(self, name: str, dtype: torch.dtype, shape: tuple[int | None, ...]) -> None:
         if getattr(self, name) is None:
             return
-        # torchvision's boxes are a subclass that would lend its type to all that is made from them.
-        values = torch.as_tensor(getattr(self, name), dtype=dtype).as_subclass(Tensor)
+        # torchvision's tensors are subclasses that would lend their type to all that is made from them.
+        values = torch.as_tensor(in_corner_format(getattr(self, name)), dtype=dtype).as_subclass(Tensor)
         if values.shape == (0,) and not shape[0]:
             values = values.reshape([side or 0 for side in shape])
         sides = zip(shape, values.shape, strict=False)

@@ -1,9 +1,10 @@
 import json
+import resource
 from pathlib import Path
 
 import pytest
 from darknet_files import write_red_finder
-from dataset_files import export_shapes, voc_text, write, write_voc
+from dataset_files import export_shapes, picture, voc_text, write, write_voc
 from PIL import Image
 from tiny_detectors import SETTINGS, shapes, tiny
 
@@ -36,9 +37,16 @@ def tiny_options(kind):
 def test_train_then_val_then_predict(pydet_, kind):
     status, out, err = pydet_(f"train {kind} data", *tiny_options(kind))
     best = Path("runs", kind, "best.safetensors")
-    assert (status, f"Saved {best}, with AP50" in out, "1 held out" in err) == (0, True, True)
+    assert (status, f"Saved {best}, with AP50" in out, " held out" in err) == (0, True, True)
+    held = len(best.with_name("held-out.txt").read_text().splitlines())
     status, out, _ = pydet_(f"val {best} data --json")
-    assert (status, json.loads(out)["images"], 0 <= json.loads(out)["ap50"] <= 1) == (0, 10, True)
+    scores = json.loads(out)
+    assert (status, scores["images"], scores["left_out"], 0 <= scores["ap50"] <= 1) == (
+        0,
+        held,
+        10 - held,
+        True,
+    )
     assert pydet_(f"predict {best} data/images/0.png")[0] == 0
 
 
@@ -54,6 +62,54 @@ def test_ctrl_c_says_how_to_go_on_and_a_new_run_gets_a_new_folder(pydet_, monkey
     assert pydet_("train yolo data --resume --workers 0 --device cpu")[0] == 0
     assert [path.parent.name for path in Path("runs").glob("*/best.safetensors")] == ["yolo-2"]
     assert pydet.load("runs/yolo-2/best.safetensors").settings.backbone == "test_resnet"
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--set flip=0", "flip 0.5, not 0"),
+        ("--size 96", "size 64, not 96"),
+        ("--preset large", "preset default, not large"),
+        ("--backbone resnet18", "backbone test_resnet, not resnet18"),
+        ("--from run/best.safetensors", "start None, not"),
+        ("--lr 0.5", "lr None, not 0.5"),
+    ],
+)
+def test_resuming_refuses_other_settings(pydet_, option, message):
+    pydet_("train yolo data --out run", *tiny_options("yolo"))
+    status, _, err = pydet_(f"train yolo data --out run --resume {option}")
+    assert (status, message in err) == (2, True)
+    assert pydet_("train yolo data --out run --resume --set flip=0.5", *tiny_options("yolo"))[0] == 0
+
+
+@pytest.mark.parametrize("room", [100, 5000])
+def test_a_full_disk_does_not_block_the_folder(pydet_, room):
+    tiny("yolo")  # Its imports write files too.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        status = main(["train", "yolo", "data", "--out", "run", *tiny_options("yolo")])
+        drawn = main(["propose", "data/images/0.png", "--out", "drawn"]) if room < 1000 else 2
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, drawn, list(Path().glob("drawn/*"))) == (2, 2, [])
+    assert pydet_("train yolo data --out run", *tiny_options("yolo"))[0] == 0
+
+
+def test_val_says_what_it_scored_and_when_nothing_is_left(pydet_):
+    pydet_("train yolo data --out run --hold-out 0", *tiny_options("yolo"))
+    status, _, err = pydet_("val run/best.safetensors data")
+    assert (status, "trained on all 10 labelled pictures" in err) == (2, True)
+    status, out, err = pydet_("val run/best.safetensors data --split all")
+    assert (status, "Pictures: 10\n" in out, "trained on 10 of the 10" in err) == (0, True, True)
+    export_shapes(Path("data/more"), shapes(3, (1, 1)))
+    assert "Pictures: 3; 10 more are left out" in pydet_("val run/best.safetensors data")[1]
+
+
+def test_data_says_which_shapes_became_boxes(pydet_, tmp_path):
+    picture(tmp_path / "drawn/a.jpg")
+    write(tmp_path / "drawn/a.txt", "0 .1 .2 .2 .1 .3 .2 .2 .3\n0 .7 .7 .9 .7 .8 .9\n0 .5 .5 .1 .1")
+    assert "1 turned boxes and 1 outlines became the upright boxes" in pydet_("data drawn")[1]
 
 
 def test_fine_tuning_a_darknet_model(pydet_, tmp_path):

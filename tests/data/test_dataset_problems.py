@@ -10,8 +10,8 @@ from PIL import Image
 from pydet import InputError, Sample, read_dataset
 from pydet.data import images
 from pydet.data.classes import find_classes, match_classes
-from pydet.data.dataset import as_dataset
 from pydet.data.formats import xml_tree
+from pydet.data.sequences import as_dataset
 
 BOX = ("cat", 10, 20, 50, 80)
 HEADER = "filename,class,xmin,ymin,xmax,ymax\n"

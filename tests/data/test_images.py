@@ -1,7 +1,9 @@
 import io
 import struct
 import zlib
+from unittest.mock import Mock
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,51 @@ def test_files_of_every_mode(tmp_path, name):
     image, expected = FILES[name]
     image.save(tmp_path / name)
     np.testing.assert_array_equal(read(tmp_path / name), expected)
+
+
+def thermal_scene(contrast):
+    counts = np.random.default_rng(0).integers(7330, 7340, (64, 64)).astype(np.uint16)
+    counts[16:24, 8:16] += contrast
+    return counts
+
+
+@pytest.mark.parametrize("contrast", [60, 220, 4000])
+@pytest.mark.parametrize("faulty_pixels", [False, True])
+@pytest.mark.parametrize("name", ["frame.png", "frame.tiff", None])
+def test_a_narrow_range_of_16_bits_keeps_its_contrast(tmp_path, name, faulty_pixels, contrast):
+    counts = thermal_scene(contrast)
+    if faulty_pixels:
+        counts[40, 40], counts[50, 3] = 0, 65535
+    if name:
+        Image.fromarray(counts).save(tmp_path / name)
+    levels = read(tmp_path / name if name else counts)
+    assert levels[16:24, 8:16].min() > 200
+    assert levels[:10].max() < 40
+
+
+def test_the_noise_of_an_empty_scene_stays_dark_and_a_wide_range_is_not_stretched():
+    assert read(thermal_scene(0)).max() < 40
+    np.testing.assert_array_equal(read((GREY // 2 + 20).astype(np.uint16) * 257), GREY_AS_RGB // 2 + 20)
+
+
+def test_a_file_of_temperatures(tmp_path):
+    Image.fromarray(GREY / np.float32(10) - 5).save(tmp_path / "degrees.tiff")
+    np.testing.assert_array_equal(read(tmp_path / "degrees.tiff"), GREY_AS_RGB)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tiff", "plain.tiff"])
+@pytest.mark.parametrize("factor", [16, 257])
+def test_16_bit_colour(tmp_path, name, factor):
+    options = [cv2.IMWRITE_TIFF_COMPRESSION, 1] if "plain" in name else []
+    cv2.imwrite(str(tmp_path / name), COLOUR[..., ::-1].astype(np.uint16) * factor, options)
+    np.testing.assert_array_equal(read(tmp_path / name), COLOUR)
+
+
+def test_lack_of_memory_is_not_blamed_on_the_picture(tmp_path, monkeypatch):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    monkeypatch.setattr(Image.core, "new", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError, match=r"not enough memory to read .*a\.png"):
+        read_image(tmp_path / "a.png")
 
 
 def test_cmyk_jpeg_is_not_inverted_and_content_outranks_the_suffix(tmp_path):

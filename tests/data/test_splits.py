@@ -1,13 +1,16 @@
 """Validation never overlaps training, and is never the test split unless asked."""
 
 import shutil
+from functools import partial
 
 import pytest
-from dataset_files import contents, picture, write, write_coco, write_csv, write_voc, write_yolo
+from dataset_files import contents, picture, write, write_coco, write_csv, write_folder, write_voc, write_yolo
+from PIL import Image
 
 from pydet import InputError, read_dataset
-from pydet.data.reading import read_for_training
-from pydet.data.splits import hold_out, role, without
+from pydet.data.hold_out import by_identity
+from pydet.data.reading import Contents
+from pydet.data.splits import for_scoring, for_training
 
 
 def pictures(stems):
@@ -22,10 +25,25 @@ def voc(tmp_path):
     return write_voc(tmp_path, {split: pictures(stems) for split, stems in splits.items()})
 
 
+def stems(data):
+    return "".join(sample.image.stem[0] for sample in data) or None
+
+
+def divided(data, split=None, val_split=None, val=None, trained_on=(), fraction=0):
+    hold_out = partial(by_identity, fraction=fraction, trained_on=trained_on)
+    return for_training(data, val, split, val_split, trained_on, hold_out)
+
+
 def chosen(root, split=None, val_split=None):
-    return [
-        data and "".join(contents(data)) for data in read_for_training(root, split, val_split, None, False)
-    ]
+    """The same from the shell, which reads only what it needs, and from Python."""
+    sources = Contents(root, None, None, False), read_dataset(root)
+    shell, python = ([stems(part) for part in divided(data, split, val_split)[:2]] for data in sources)
+    assert shell == python
+    return shell
+
+
+def fingerprints(data):
+    return {fingerprint for fingerprint, _ in data.identities}
 
 
 def test_the_default_pair(voc):
@@ -78,19 +96,94 @@ def test_an_unknown_split_lists_the_known_ones(voc):
         read_dataset(voc, "dev")
 
 
-def test_names_of_splits():
-    names = "train2017", "Training", "trainval", "valid", "test-dev", "interval", "latest", "strain"
-    assert list(map(role, names)) == ["train", "train", "trainval", "val", "test", None, None, None]
+def test_a_test_picture_is_not_trained_on_under_another_name_or_format(tmp_path):
+    write_folder(tmp_path / "train", "abc")
+    write_folder(tmp_path / "test", "xy")
+    Image.open(tmp_path / "train/b.png").save(tmp_path / "test/x.png", "BMP")
+    with pytest.warns(UserWarning, match="1 pictures are in test, and are not trained on"):
+        assert chosen(tmp_path) == ["ac", None]
+    assert chosen(tmp_path, "train") == ["abc", None]
 
 
-def test_a_held_out_part_is_seeded_and_keeps_copies_together(tmp_path):
-    write_csv(tmp_path, {"train": pictures("abcdefghijkl")})
+def test_versions_of_a_validation_photo_are_not_trained_on(tmp_path):
+    write_folder(tmp_path / "train", [f"{name}_jpg.rf.{'1' * 32}" for name in "abc"])
+    write_folder(tmp_path / "valid", [f"{name}_jpg.rf.{'2' * 32}" for name in "cd"])
+    with pytest.warns(UserWarning, match="1 pictures are in valid"):
+        assert chosen(tmp_path) == ["ab", "cd"]
+
+
+def test_a_slice_or_a_split_that_was_read_alone_is_taken_as_given(voc):
+    data = read_dataset(voc)
+    assert [sample.splits for sample in data[::4]] == [{"train", "trainval"}, {"test"}]
+    assert stems(divided(data[3:]).train) == stems(for_scoring(data[3:], None, ()).data) == "def"
+    assert stems(divided(read_dataset(voc, "test")).train) == "ef"
+
+
+def test_joined_datasets_each_keep_their_splits(voc, tmp_path_factory):
+    other = read_dataset(write_folder(tmp_path_factory.mktemp("other"), "uvwxyz", "dog"))
+    train, val, held_out = divided(read_dataset(voc) + other, fraction=0.3)
+    assert (stems(train)[:2], stems(val)) == ("ab", "cd" + stems(held_out))
+    assert sorted(stems(train)[2:] + stems(held_out)) == list("uvwxyz")
+    assert [val.classes[sample.labels[0]] for sample in val[1:3]] == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "scored", "left_out"),
+    [("", "cd", 0), ("abc", "d", 1), ("abcd", "ef", 0), ("bcdef", "a", 5)],
+)
+def test_scoring_takes_the_first_split_with_new_pictures(voc, trained_on, scored, left_out):
+    data = read_dataset(voc)
+    known = fingerprints(data.subset(["abcdef".index(stem) for stem in trained_on]))
+    for source in data, Contents(voc, None, None, False):
+        scoring = for_scoring(source, None, known)
+        assert (stems(scoring.data), scoring.left_out) == (scored, left_out)
+
+
+def test_what_an_earlier_run_trained_on_does_not_validate(voc):
+    data = read_dataset(voc)
+    with pytest.warns(UserWarning, match="1 pictures of val are trained on"):
+        assert stems(divided(data, trained_on=fingerprints(data[:3])).val) == "d"
+    assert stems(divided(data[:], trained_on=fingerprints(data[:5]), fraction=0.9).val) == "f"
+
+
+def held_out(root, fraction=0.25):
+    return {sample.image.stem for sample in divided(read_dataset(root), fraction=fraction).held_out}
+
+
+def test_the_hold_out_depends_only_on_each_picture(tmp_path):
+    before = held_out(write_folder(tmp_path, range(100)))
+    assert 15 <= len(before) <= 35
+    for path in list(tmp_path.glob("*")):
+        path.rename(path.with_stem(f"old{path.stem}"))
+    after = held_out(write_folder(tmp_path, range(100, 160)))
+    assert {stem for stem in after if "old" in stem} == {f"old{stem}" for stem in before}
+
+
+@pytest.mark.parametrize(
+    "versions",
+    [
+        [f"p{{}}_jpg.rf.{digit * 32}" for digit in "123"],
+        [f"p{{}}_jpg.rf.{'1' * 32}", f"p{{}}_jpg-rf-{'1' * 32}_jpg.rf.{'2' * 32}"],
+        ["p{}", "p{}_aug1", "p{}_aug_2", "p{}_hflip", "p{}_rot90_blur", "aug_3_p{}", "p{} - Copy"],
+    ],
+)
+def test_versions_of_one_photo_are_held_out_together(tmp_path, versions):
+    before = held_out(write_folder(tmp_path, [versions[0].format(n) for n in range(20)]))
+    after = held_out(write_folder(tmp_path, [name.format(n) for name in versions for n in range(20)]))
+    photos = [n for n in range(20) if versions[0].format(n) in before]
+    assert 0 < len(photos) < 20
+    assert after == {name.format(n) for name in versions for n in photos}
+
+
+def test_copies_are_held_out_together(tmp_path):
+    write_folder(tmp_path, "abcdefghijkl")
     for copy in "bcd":
-        shutil.copy(tmp_path / "images/a.jpg", tmp_path / f"images/{copy}.jpg")
-    data = read_dataset(tmp_path)
-    parts = [[set(contents(part)) for part in hold_out(data, 0.4, seed)] for seed in (*range(8), 0)]
-    assert parts[0] == parts[-1] != parts[1]
-    for rest, held in parts:
-        assert sorted([*rest, *held]) == list("abcdefghijkl")
-        assert len(held & set("abcd")) in (0, 4)
-    assert "".join(contents(without(data[1:6], data[:1]))) == "ef"
+        shutil.copy(tmp_path / "a.png", tmp_path / f"{copy}.png")
+    assert {len(held_out(tmp_path, tenths / 10) & set("abcd")) for tenths in range(10)} == {0, 4}
+
+
+@pytest.mark.parametrize("name", ["bccd", "chess"])
+def test_no_test_picture_of_a_public_dataset_is_trained_or_validated_on(data_dir, recwarn, name):
+    train, val, _ = divided(read_dataset(data_dir / name))
+    assert (len(train), len(val)) == {"bccd": (205, 87), "chess": (202, 58)}[name]
+    assert fingerprints(train + val).isdisjoint(fingerprints(read_dataset(data_dir / name, "test")))

@@ -1,7 +1,10 @@
 """What holds for all detectors alike."""
 
+import copy
 import json
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -13,6 +16,7 @@ import pydet
 from pydet.checkpoints import header_of
 from pydet.data.augmentation import to_pixels
 from pydet.detectors.catalogue import detector_class
+from pydet.detectors.stages import Descent
 
 each_kind = pytest.mark.parametrize("kind", SETTINGS)
 
@@ -41,6 +45,42 @@ def test_a_checkpoint_gives_the_same_detections_without_a_network(tmp_path, monk
 
 
 @each_kind
+def test_predicting_from_two_threads_changes_nothing(kind):
+    """A new model is in training mode. The events let the first call end while the second is under way."""
+    model, image = tiny(kind), shapes(1, (2, 2))[0].image
+    before, (expected,) = copy.deepcopy(model.state_dict()), model.predict(image, conf=0)
+    second_began, first_ended = threading.Event(), threading.Event()
+
+    def second_images():
+        second_began.set()
+        first_ended.wait(5)
+        yield image
+
+    with ThreadPoolExecutor() as pool:
+
+        def first_images():
+            calls.append(pool.submit(model.predict, second_images(), conf=0))
+            second_began.wait(5)
+            yield image
+
+        calls = []
+        model.predict(first_images())
+        first_ended.set()
+        calls += [pool.submit(model.predict, image, conf=0) for _ in range(8)]
+    for call in calls:
+        torch.testing.assert_close(call.result()[0].scores, expected.scores)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert model.training
+
+
+@pytest.mark.parametrize("kind", [kind for kind in SETTINGS if kind != "sliding-window"])
+def test_a_backbone_from_scratch_learns_at_the_full_rate(kind):
+    assert {stage.backbone_lr for stage in tiny(kind).stages() if isinstance(stage, Descent)} == {1}
+    assert tiny(kind, backbone_lr=0.5).settings.backbone_lr == 0.5
+
+
+@each_kind
+@pytest.mark.filterwarnings("ignore:max_det")
 @pytest.mark.parametrize("size", [(1, 1), (300, 2), (70, 90)])
 def test_any_picture_gives_boxes_inside_it(device, kind, size):
     images = [Image.new("L", size, 90)] * 2
@@ -91,6 +131,17 @@ def test_a_header_is_not_trusted(tmp_path, change, message):
     save_file(load_file(path), tmp_path / "changed", {"pydet": json.dumps(header_of(model) | change)})
     with pytest.raises(pydet.InputError, match=f"changed: .*{message}"):
         pydet.load(tmp_path / "changed")
+
+
+@pytest.mark.parametrize("damaged", [slice(-20_000, None), slice(-9, -8)])
+def test_a_checkpoint_whose_tensors_are_damaged(tmp_path, damaged):
+    path = tmp_path / "model.safetensors"
+    pydet.save(tiny("yolo"), path)
+    content = bytearray(path.read_bytes())
+    content[damaged] = bytes(byte != 1 for byte in content[damaged])
+    path.write_bytes(content)
+    with pytest.raises(pydet.InputError, match="its tensors are not those that were saved"):
+        pydet.load(path)
 
 
 def test_a_checkpoint_that_was_cut_short(tmp_path):

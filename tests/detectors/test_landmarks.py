@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -54,6 +55,18 @@ def test_points_stay_on_their_pixels_and_swap_in_a_mirror():
 def test_mirror_images_from_names():
     assert mirror_order(["nose", "left_eye", "R_paw", "Right_eye", "l_paw"]) == (0, 3, 4, 1, 2)
     assert mirror_order(["0", "1"]) == mirror_order(["left_eye", "nose"]) == ()
+
+
+def test_the_labels_own_mirror_order_is_used():
+    model = tiny("landmarks", points=())
+    model.adapt_to(replace(shapes(6, (3, 3)), keypoint_names=("0", "1", "2"), keypoint_mirror=(0, 2, 1)))
+    assert model.stages()[0].examples.mirror == (0, 2, 1)
+
+
+def test_points_are_matched_by_name():
+    model, data = tiny("landmarks"), shapes(6, (3, 3))
+    reordered = data.with_keypoints(("right", "top", "left"))
+    assert pydet.evaluate(model, reordered)["nme"] == pydet.evaluate(model, data)["nme"]
 
 
 def test_the_mirror_of_a_real_face_is_a_face(data_dir):

@@ -3,7 +3,16 @@ import math
 import numpy as np
 import pytest
 import torch
-from darknet_files import conv, head, net, red_square, write_model, write_red_finder
+from darknet_files import (
+    bright_cells,
+    conv,
+    head,
+    net,
+    red_square,
+    write_cell_finder,
+    write_model,
+    write_red_finder,
+)
 from PIL import Image
 
 import pydet
@@ -43,8 +52,23 @@ def test_a_box_keeps_every_class_that_passes(finder):
     (found,) = finder.predict(pixels)
     assert (found.names, found.boxes.tolist()) == (["red", "blue"], SQUARE * 2)
     assert finder.predict(pixels, conf=0.9)[0].names == ["red"]
-    assert finder.predict(pixels, max_det=1)[0].names == ["red"]
+    with pytest.warns(UserWarning, match="max_det is 1, so some"):
+        assert finder.predict(pixels, max_det=1)[0].names == ["red"]
     assert len(finder.predict(pixels, max_det=10**12)[0]) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_object_is_found_unless_a_limit_is_set(tmp_path):
+    model = pydet.load(write_cell_finder(tmp_path, 320))
+    pixels = bright_cells(320, [(16 * x, 16 * y) for x in range(20) for y in range(20)])
+    assert [len(model.predict(pixels, max_det=limit)[0]) for limit in (None, 400)] == [400, 400]
+
+
+def test_selecting_by_comparing_the_list_of_names_is_refused(finder):
+    (found,) = finder.predict(red_square())
+    with pytest.raises(TypeError, match=r"for name in found\.names"):
+        found[found.names == "red"]
+    assert len(found[[name == "red" for name in found.names]]) == 1
 
 
 def test_overlapping_boxes_of_a_class_are_suppressed(tmp_path):

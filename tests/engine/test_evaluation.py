@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from darknet_files import bright_cells, write_cell_finder
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -108,6 +109,21 @@ def test_the_twelve_figures_equal_pycocotools_with_crowds_and_ties():
     }
     truth.createIndex()
     assert our_figures(truth, results) == pytest.approx(pycocotools_figures(truth, results), abs=1e-6)
+
+
+@pytest.mark.parametrize("count", [100, 101, 200])
+def test_a_perfect_detector_scores_one_however_crowded_the_picture(tmp_path, count):
+    corners = [(8 * x, 8 * y) for x in range(20) for y in range(20) if (x + y) % 2][:count]
+    sample = Sample(bright_cells(160, corners), [[x, y, x + 8, y + 8] for x, y in corners], [0] * count)
+    scores = pydet.evaluate(pydet.load(write_cell_finder(tmp_path, 160)), [sample])
+    assert [scores[name] for name in ("ap", "ap50", "ar_small", "voc_ap")] == pytest.approx([1] * 4)
+    assert scores["ar100"] == pytest.approx(100 / count)
+
+
+def test_with_few_objects_only_a_hundred_detections_count_as_in_coco():
+    wrong = [[20, 20, 29, 29, 0.9, 0]] * 100
+    scores = scored(Sample(0, [[0, 0, 9, 9]], [0]), found(*wrong, [0, 0, 9, 9, 0.5, 0]))
+    assert (scores["ap50"], scores["voc_ap"]) == (0, pytest.approx(1 / 101))
 
 
 def test_yolo_fastest_scores_as_in_opencv(data_dir):

@@ -1,9 +1,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
+from darknet_files import bright_cells, write_cell_finder
 from tiny_detectors import shapes, tiny
 
 import pydet
@@ -24,6 +26,22 @@ def test_onnx_runtime_gives_predicts_detections(tmp_path):
         assert labels.tolist() == found.labels.tolist() + [-1] * (len(labels) - count)
         assert boxes[:count] == pytest.approx(found.boxes.numpy(), abs=1e-2)
         assert scores[:count] == pytest.approx(found.scores.numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize("limit", [None, 300])
+def test_no_object_is_cut_off_unless_a_limit_is_set_and_then_an_output_says_so(tmp_path, limit):
+    options = ["--max-det", str(limit)] if limit else []
+    assert (
+        main(["export", str(write_cell_finder(tmp_path, 320)), "--onnx", str(tmp_path / "m.onnx"), *options])
+        == 0
+    )
+    corners = [(16 * x, 16 * y) for x in range(20) for y in range(20)]
+    images = np.float32([bright_cells(320, corners[:count]) for count in (400, 300, 0)])[:, None] / 255
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    boxes, _, _, counts, *cut = session.run(None, {"images": images})
+    assert (boxes.shape, counts.tolist()) == ((3, limit or 400, 4), [limit or 400, 300, 0])
+    assert [flags.tolist() for flags in cut] == ([[True, False, False]] if limit else [])
+    assert session.run(["counts"], {"images": images[2:]})[0].tolist() == [0]
 
 
 @pytest.mark.parametrize(

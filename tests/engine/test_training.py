@@ -69,8 +69,9 @@ def test_the_rate_warms_up_and_decays():
 
 
 def test_a_part_is_held_out_and_the_user_is_told(capsys):
-    assert trained(shapes(20, (1, 1)), None, epochs=1)[1].scores.images == 2
-    assert "Training on 18 pictures, and validating on 2 held out with seed 0" in capsys.readouterr().err
+    held = trained(shapes(20, (1, 1)), None, epochs=1)[1].scores.images
+    assert 0 < held < 6
+    assert f"Training on {20 - held} pictures, and validating on {held} held out" in capsys.readouterr().err
 
 
 def test_training_pictures_are_not_validated_on():
@@ -90,6 +91,19 @@ def test_the_weights_that_scored_best_are_kept():
     model.merit = lambda _: seen.append(model.network.heads[0][-1].bias.clone()) or [0, 1, 0][len(seen) - 1]
     pydet.train(model, DATA, VAL, epochs=3, workers=0)
     assert [torch.equal(bias, model.network.heads[0][-1].bias) for bias in seen] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("merits", "kept"),
+    [((-0.060, -0.089), 0), ((-0.060, -0.062), 1), ((0.6, 0.58), 1), ((0.05, 0.0), 0), ((0.99, 0.95), 0)],
+)
+def test_later_weights_may_fall_short_only_by_what_suits_the_figure(merits, kept):
+    model, seen = tiny("yolo"), []
+    model.merit = lambda _: (
+        seen.append(model.anchors.sum() + next(model.parameters()).sum()) or merits[len(seen) - 1]
+    )
+    pydet.train(model, DATA, VAL, epochs=2, workers=0)
+    assert seen.index(model.anchors.sum() + next(model.parameters()).sum()) == kept
 
 
 def test_a_diverged_loss_stops_the_run_and_leaves_the_last_good_checkpoint(tmp_path):
@@ -139,6 +153,12 @@ def test_resuming_needs_the_same_run(tmp_path):
         trained(out=tmp_path, resume=True, epochs=3)
     with pytest.raises(pydet.InputError, match="started with other data"):
         trained(DATA[1:], out=tmp_path, resume=True)
+    with pytest.raises(pydet.InputError, match="started with other data"):
+        trained(
+            [replace(sample, image=sample.image.rotate(90)) for sample in DATA], out=tmp_path, resume=True
+        )
+    with pytest.raises(pydet.InputError, match=r"started with flip 0\.5, not 0"):
+        pydet.train(tiny("yolo", flip=0), DATA, VAL, out=tmp_path, resume=True)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def export(
     onnx: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
     conf: options.Conf = defaults.CONF,
     iou: options.Iou = defaults.IOU,
-    max_det: options.MaxDet = defaults.MAX_DET,
+    max_det: options.MaxDet = None,
     size: options.Size = None,
     weights: options.Weights = None,
     names: options.Names = None,

@@ -15,7 +15,7 @@ def predict(
     sources: Annotated[list[Path], Argument(metavar="SOURCE", help="Pictures, or folders of them.")],
     conf: options.Conf = defaults.CONF,
     iou: options.Iou = defaults.IOU,
-    max_det: options.MaxDet = defaults.MAX_DET,
+    max_det: options.MaxDet = None,
     size: options.Size = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Draw the detections into this folder. Replaces no file.")

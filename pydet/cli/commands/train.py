@@ -15,7 +15,7 @@ def train(
     split: options.Split = None,
     val_split: Annotated[str | None, Option(help="The part that chooses the best weights.")] = None,
     hold_out: Annotated[
-        float | None, Option(help="The fraction to validate on for want of such a part, if not 0.1.")
+        float | None, Option(help="The fraction to validate on if there is no such part. By default, 0.1.")
     ] = None,
     images: options.Images = None,
     preset: Annotated[str | None, Option(help="default for CPUs, large for GPUs, or paper.")] = None,
@@ -48,17 +48,22 @@ def train(
 ) -> int:
     """Train a detector on labelled pictures."""
     from pydet.cli.hardware import choose_hardware, keep_freed_memory
-    from pydet.cli.train import Recipe, parse_changes, run_folder, train_and_report
-    from pydet.data.reading import read_for_training
+    from pydet.cli.train import Recipe, parse_changes, resumed_recipe, run_folder, train_and_report
+    from pydet.data.reading import Contents
 
     settings = parse_changes(changes or [], backbone=backbone, size=size)
     recipe = Recipe(detector, preset, settings, backbone_weights, scratch, start, weights, names)
     hardware = choose_hardware(device, threads)
     folder = run_folder(out, detector, resume)
-    dataset, val = read_for_training(data, split, val_split, images, recipe.kind.uses_keypoints)
+    recipe = resumed_recipe(recipe, folder) if resume else recipe
+    folder.command = recipe.as_json()
+    dataset = Contents(data, images, None, recipe.kind.uses_keypoints)
+    dataset.check()
     model = recipe.model(dataset.classes, seed or 0, folder.last if resume else None)
     keep_freed_memory()
     plan = {
+        "split": split,
+        "val_split": val_split,
         "epochs": epochs,
         "minutes": minutes,
         "batch": batch,
@@ -66,6 +71,4 @@ def train(
         "seed": seed,
         "hold_out": hold_out,
     }
-    return train_and_report(
-        model, dataset, val, folder, workers=workers, device=hardware, resume=resume, **plan
-    )
+    return train_and_report(model, dataset, folder, workers=workers, device=hardware, resume=resume, **plan)

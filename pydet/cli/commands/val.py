@@ -16,7 +16,7 @@ def val(
     images: options.Images = None,
     conf: options.Conf = defaults.VAL_CONF,
     iou: options.Iou = defaults.IOU,
-    max_det: options.MaxDet = defaults.MAX_DET,
+    max_det: options.MaxDet = None,
     size: options.Size = None,
     batch: Annotated[int, Option(min=1, help="Pictures that go through the network at once.")] = 1,
     as_json: options.Json = False,
@@ -25,15 +25,14 @@ def val(
     device: options.Device = "cpu",
     threads: options.Threads = None,
 ) -> int:
-    """Score a model on labelled pictures."""
+    """Score a model on labelled pictures that it was not trained on."""
     from pydet.checkpoints import load
     from pydet.cli.hardware import choose_hardware
     from pydet.cli.val import read_scorable, report
-    from pydet.engine.evaluation import evaluate
+    from pydet.engine.evaluation import score_as_given
 
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
-    dataset = read_scorable(data, split, images, detector.uses_keypoints)
-    run = partial(evaluate, detector, dataset, conf=conf, iou=iou, max_det=max_det, size=size, batch=batch)
-    report(run, dataset.split, as_json)
+    dataset, left_out = read_scorable(detector, data, split, images)
+    report(partial(score_as_given, detector, dataset, conf, iou, max_det, size, batch), left_out, as_json)
     return 0

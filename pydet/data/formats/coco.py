@@ -1,45 +1,33 @@
 """COCO: one JSON file with lists of images, categories and annotations."""
 
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydet.data.formats.labels import (
-    MAX_LABEL_BYTES,
-    Entry,
-    Labels,
-    Object,
-    Point,
-    flag,
-    noting,
-    number,
-    stated_size,
-)
-from pydet.data.text import check_size
-from pydet.data.tree import Finder
+from pydet.data.finder import Finder
+from pydet.data.formats.geometry import around, pairs, turned
+from pydet.data.formats.json_file import Record, numbers, records
+from pydet.data.formats.labels import Entry, Labels, Object, Point, flag, noting, number, stated_size
+from pydet.data.split_names import role
 from pydet.errors import InputError
 
 
 class _Category(NamedTuple):
     name: str
     keypoint_names: list[str]
+    parent: str
 
 
-def read_coco(path: Path, pictures: Finder) -> Labels | None:
-    """None for JSON of another kind."""
-    document = _load(path)
-    if not (isinstance(document, dict) and {"images", "categories"} <= document.keys()):
-        return None
+def read_coco(path: Path, document: Record, pictures: Finder) -> Labels:
     labels = Labels("COCO", [])
     categories: dict[str, _Category] = {}
-    for place, given in _records(document, "categories", path):
+    for place, given in records(document, "categories", f"{path}: "):
         with noting(labels.problems):
             categories[_new_id(given, categories, place)] = _category(given, place)
     entries: dict[str, Entry] = {}
-    for place, given in _records(document, "images", path):
+    for place, given in records(document, "images", f"{path}: "):
         with noting(labels.problems):
             entries[_new_id(given, entries, place)] = _entry(given, place, path, pictures)
-    for place, given in _records(document, "annotations", path):
+    for place, given in records(document, "annotations", f"{path}: "):
         with noting(labels.problems):
             entry = _referred(given, "image_id", entries, place)
             with noting(entry.problems):
@@ -48,31 +36,16 @@ def read_coco(path: Path, pictures: Finder) -> Labels | None:
                 )
 
     labels.entries = list(entries.values())
-    labels.classes = [category.name for category in categories.values()]
+    labels.classes = _without_empty_root(list(categories.values()), labels.entries)
     labels.keypoint_names = [name for category in categories.values() for name in category.keypoint_names]
     return labels
 
 
-def _load(path: Path) -> Any:
-    check_size(path, MAX_LABEL_BYTES)
-    try:
-        return json.loads(path.read_bytes())
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}:{error.lineno}: not valid JSON: {error.msg}, column {error.colno}"
-        ) from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{path}: nested too deeply, or has a number too long, for a label file") from None
-
-
-def _records(document: dict[str, Any], key: str, path: Path) -> list[tuple[str, dict[str, Any]]]:
-    """Each with its place. JSON is often one long line, so that is its index."""
-    records = document.get(key) or []
-    if not (isinstance(records, list) and all(isinstance(record, dict) for record in records)):
-        raise InputError(f"{path}: {key} must be a list of objects")
-    return [(f"{path}: {key}[{index}]", record) for index, record in enumerate(records)]
+def _without_empty_root(categories: list[_Category], entries: list[Entry]) -> list[str]:
+    """Roboflow puts all classes under one that is named after the project, and is no class itself."""
+    used = {found.name for entry in entries for found in entry.objects}
+    empty_parents = {category.parent for category in categories} - used
+    return [name for name, _, parent in categories if parent != "none" or name not in empty_parents]
 
 
 def _id(value: object) -> str:
@@ -80,7 +53,7 @@ def _id(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _new_id(given: dict[str, Any], taken: dict[str, Any], place: str) -> str:
+def _new_id(given: Record, taken: dict[str, Any], place: str) -> str:
     if given.get("id") is None:
         raise InputError(f"{place}: has no id")
     if _id(given["id"]) in taken:
@@ -88,51 +61,57 @@ def _new_id(given: dict[str, Any], taken: dict[str, Any], place: str) -> str:
     return _id(given["id"])
 
 
-def _referred(given: dict[str, Any], key: str, known: dict[str, Any], place: str) -> Any:
+def _referred(given: Record, key: str, known: dict[str, Any], place: str) -> Any:
     if _id(given.get(key)) not in known:
         raise InputError(f"{place}: {key} is {given.get(key)!r:.60}, and the file has no such id")
     return known[_id(given[key])]
 
 
-def _category(given: dict[str, Any], place: str) -> _Category:
+def _category(given: Record, place: str) -> _Category:
     name, points = given.get("name"), given.get("keypoints") or []
     if not isinstance(name, str | int) or not str(name).strip() or not isinstance(points, list):
         raise InputError(f"{place}: a category needs a name, and its keypoints must be a list of names")
     if len(set(map(str, points))) < len(points):
         raise InputError(f"{place}: two keypoints have the same name")
-    return _Category(str(name).strip(), list(map(str, points)))
+    return _Category(str(name).strip(), list(map(str, points)), str(given.get("supercategory")).strip())
 
 
-def _entry(given: dict[str, Any], place: str, path: Path, pictures: Finder) -> Entry:
+def _entry(given: Record, place: str, path: Path, pictures: Finder) -> Entry:
     entry = Entry(place, size=stated_size(given.get("width"), given.get("height")))
     written = str(given.get("file_name") or given.get("coco_url") or "")
     entry.find_picture(written, path, pictures)
+    entry.splits = {name for key in ("split", "subset") if role(name := str(given.get(key)))}
     return entry
 
 
-def _object(given: dict[str, Any], category: _Category, place: str) -> Object:
-    box, area = given.get("bbox"), given.get("area")
-    if not (isinstance(box, list) and len(box) == 4):
+def _object(given: Record, category: _Category, place: str) -> Object:
+    """CVAT keeps a box's rotation, and any flags of the user's, among its `attributes`."""
+    attributes = given["attributes"] if isinstance(given.get("attributes"), dict) else {}
+    fields, box, area = attributes | given, given.get("bbox"), given.get("area")
+    outlines = given["segmentation"] if isinstance(given.get("segmentation"), list) else []
+    if isinstance(box, list) and len(box) == 4:
+        x, y, width, height = numbers(box, "bbox", place)
+        found = Object(category.name, (x, y, x + width, y + height), place)
+    elif not box and outlines:
+        points = [point for part in outlines for point in pairs(numbers(part, "segmentation", place), place)]
+        found = around(category.name, points, place)
+    else:
         raise InputError(f"{place}: bbox must be [x, y, width, height], got {box!r:.60}")
-    x, y, width, height = (number(value, "bbox", place) for value in box)
-    return Object(
-        category.name,
-        (x, y, x + width, y + height),
-        place,
+    found = found._replace(
+        difficult=any(flag(fields.get(name), name, place) for name in ("ignore", "difficult")),
         crowd=flag(given.get("iscrowd"), "iscrowd", place),
         area=number(area, "area", place) if area else None,
         keypoints=_keypoints(given["keypoints"], category, place) if given.get("keypoints") else None,
     )
+    return turned(found, number(attributes.get("rotation") or 0, "rotation", place)) if box else found
 
 
 def _keypoints(values: Any, category: _Category, place: str) -> dict[str, Point]:
     """They come as x, y and v, where v is 0 for a point with no label."""
-    if not isinstance(values, list):
-        raise InputError(f"{place}: keypoints must be a list of numbers")
-    if not category.keypoint_names:
-        category.keypoint_names.extend(map(str, range(len(values) // 3)))
-    names, numbers = category.keypoint_names, [number(value, "keypoints", place) for value in values]
-    if len(numbers) != 3 * len(names):
-        raise InputError(f"{place}: {len(names)} keypoints take {3 * len(names)} numbers, got {len(numbers)}")
-    points = zip(names, numbers[0::3], numbers[1::3], numbers[2::3], strict=True)
+    values, names = numbers(values, "keypoints", place), category.keypoint_names
+    if not names:
+        names.extend(map(str, range(len(values) // 3)))
+    if len(values) != 3 * len(names):
+        raise InputError(f"{place}: {len(names)} keypoints take {3 * len(names)} numbers, got {len(values)}")
+    points = zip(names, values[0::3], values[1::3], values[2::3], strict=True)
     return {name: (x, y) for name, x, y, v in points if v > 0}

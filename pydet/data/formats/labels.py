@@ -1,24 +1,25 @@
 """Labels as a file states them, before they are checked against their pictures."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from pydet.data.finder import Finder
 from pydet.data.problems import Problem
-from pydet.data.tree import Finder
 from pydet.errors import InputError
 
 MAX_LABEL_BYTES = 2_000_000_000
 
 Corners = tuple[float, float, float, float]
 Point = tuple[float, float]
+Shape = Literal["box", "turned box", "outline"]
 
 
 class Object(NamedTuple):
-    """`place` is its file and line, for messages."""
+    """`place` is its file and line, for messages. `box` is the upright box around what was drawn."""
 
     name: str
     box: Corners
@@ -27,6 +28,14 @@ class Object(NamedTuple):
     crowd: bool = False
     area: float | None = None
     keypoints: dict[str, Point] | None = None
+    drawn_as: Shape = "box"
+
+
+class Reference(NamedTuple):
+    """How a label file, at `near`, names a picture."""
+
+    written: str
+    near: Path
 
 
 @dataclass
@@ -46,26 +55,57 @@ class Entry:
     problems: list[Problem] = field(default_factory=list)
     size: tuple[float, float] | None = None
     in_fractions: bool = False
+    reference: Reference | None = None
 
     def find_picture(self, written: str, label_file: Path, pictures: Finder) -> None:
+        self.reference = Reference(written, label_file)
         with noting(self.problems):
             self.image = pictures.named(written, label_file)
             if self.image is None:
                 self.lacks_picture(written)
 
+    def find_namesake(self, label_file: Path, written: str, pictures: Finder) -> None:
+        """For a file that labels one picture. Its own name counts first, as `written` is often stale."""
+        stem = label_file.stem
+        self.reference = Reference(stem, label_file)
+        with noting(self.problems):
+            self.image = pictures.with_stem(stem, label_file, written) or pictures.named(stem, label_file)
+            if self.image is None:
+                self.find_picture(written or stem, label_file, pictures)
+        if split := pictures.split_of(label_file) or (self.image and pictures.split_of(self.image)):
+            self.splits.add(split)
+
     def lacks_picture(self, name: str) -> None:
-        self.problems.append(Problem(f"{self.place}: there is no picture {name!r}; its labels are left out"))
+        self.image = None
+        message = f"{self.place}: there is no picture {name!r:.200}; its labels are left out"
+        self.problems.append(Problem(message))
 
 
 @dataclass
 class Labels:
-    """All that one file holds, or for YOLO one folder. `classes` are those that it declares, in order."""
+    """All that one file holds, or for YOLO one folder.
+
+    Attributes:
+        classes: Those that it declares, in order.
+        keypoint_mirror: For each keypoint, the one that takes its place in a mirror.
+        set_aside: Pictures that it does not use, for a reason that is among its problems.
+    """
 
     format: str
     entries: list[Entry]
     classes: list[str] = field(default_factory=list)
     keypoint_names: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    keypoint_mirror: list[int] = field(default_factory=list)
+    set_aside: set[Path] = field(default_factory=set)
+
+
+class NotLabelsError(InputError):
+    """Says why a file is in no format that pydet reads. That is no fault if other files are."""
+
+    def __init__(self, message: object, is_close: bool = False) -> None:
+        super().__init__(message)
+        self.is_close = is_close
 
 
 @contextmanager
@@ -87,9 +127,21 @@ def number(value: object, name: str, place: str) -> float:
 
 def stated_size(width: object, height: object) -> tuple[float, float] | None:
     try:
-        return number(width, "", ""), number(height, "", "")
+        size = number(width, "", ""), number(height, "", "")
     except InputError:
         return None
+    return size if min(size) > 1 else None
+
+
+def class_name(value: object, place: str) -> str:
+    if isinstance(value, str | int) and (name := str(value).strip()):
+        return name
+    raise InputError(f"{place}: the object has no class")
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Each once, with 9 before 10."""
+    return sorted(set(names), key=lambda name: (len(name) if name.isdecimal() else 0, name))
 
 
 def flag(value: object, name: str, place: str) -> bool:

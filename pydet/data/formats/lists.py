@@ -2,19 +2,29 @@
 
 from pathlib import Path
 
+from pydet.data.finder import Finder
 from pydet.data.formats.labels import MAX_LABEL_BYTES
 from pydet.data.problems import Problem
-from pydet.data.splits import split_in
-from pydet.data.text import read_lines
-from pydet.data.tree import Finder
+from pydet.data.split_names import split_in
+from pydet.data.text import read_lines, read_start
+from pydet.data.tree import as_path
+
+_LINES_TRIED = 20
 
 
-def names_a_split(path: Path) -> bool:
+def split_listed_in(path: Path, pictures: Finder) -> str | None:
     """VOC's lists for single classes, as cat_val.txt, and for its other tasks, are no splits."""
     folders = [part.lower() for part in path.parent.parts[-2:]]
-    if path.suffix.lower() != ".txt" or (folders[0] == "imagesets" and folders[-1] != "main"):
-        return False
-    return split_in(path.stem) == path.stem or ("imagesets" in folders and "_" not in path.stem)
+    if path.suffix.lower() != ".txt" or pictures.has_namesake(path):
+        return None
+    if folders[0] == "imagesets" and folders[-1] != "main":
+        return None
+    split = split_in(path.stem)
+    if split == path.stem or ("imagesets" in folders and "_" not in path.stem):
+        return path.stem
+    lines = read_start(path).split("\n")[:_LINES_TRIED] if split else []
+    names = (as_path(line).name for line in lines)
+    return split if any(pictures.knows(name) for name in names if name) else None
 
 
 def read_list(path: Path, pictures: Finder, problems: list[Problem]) -> list[Path]:

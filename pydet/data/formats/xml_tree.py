@@ -7,6 +7,7 @@ from xml.sax.xmlreader import AttributesImpl
 
 from defusedxml import DefusedXmlException, sax
 
+from pydet.data.formats.labels import number
 from pydet.data.text import check_size
 from pydet.errors import InputError
 
@@ -29,6 +30,17 @@ class Element:
     def text(self, tag: str) -> str:
         """Of the first such child, or empty."""
         return next(("".join(child.pieces).strip() for child in self.all(tag)), "")
+
+    def number(self, attribute: str, default: float | None = None) -> float:
+        return number(self.attributes.get(attribute, default), attribute, self.place)
+
+    def child_number(self, tag: str) -> float:
+        return number(self.text(tag), f"<{tag}>", self.place)
+
+    def below(self, *tags: str) -> list["Element"]:
+        """The children of the first kind, their children of the second, and so on."""
+        children = self.all(tags[0])
+        return [found for child in children for found in child.below(*tags[1:])] if tags[1:] else children
 
 
 class _Builder(ContentHandler):

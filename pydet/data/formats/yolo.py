@@ -1,49 +1,51 @@
 """YOLO: a text file for each picture, with a class, a centre and a size on each line, as fractions."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from pydet.data.formats.labels import Entry, Labels, Object, noting, number
+from pydet.data.finder import Finder
+from pydet.data.formats.labels import Entry, Labels, Reference, noting, number
+from pydet.data.formats.namesakes import return_borrowed_pictures
 from pydet.data.formats.yolo_description import Description
-from pydet.data.problems import Problem
-from pydet.data.text import read_lines
-from pydet.data.tree import Finder
+from pydet.data.formats.yolo_lines import find_meaning, object_on_line
+from pydet.data.problems import Problem, by_folder
+from pydet.data.split_names import role
+from pydet.data.text import read_lines, read_start
 from pydet.errors import InputError
 
 _MOST_UNNAMED_CLASSES = 10_000
-_LARGEST_FRACTION = 1.5
+_STARTS_LIKE_LABELS = re.compile(r"\s*\d+(\.0*)?([ \t]+[-+.,\de]+){4}", re.IGNORECASE)
+_BACKGROUND_FOLDER = re.compile(r"(?<![a-z])(backgrounds?|bg|negatives?|neg|empty|no[ _-]?objects?)(?![a-z])")
+
+
+class _Line(NamedTuple):
+    entry: Entry
+    place: str
+    name: str
+    values: list[float]
 
 
 def read_yolo(description: Description, texts: Sequence[Path], pictures: Finder) -> Labels | None:
-    """None if no picture has a label file. One without is empty, provided that others in its group have."""
-    groups: dict[tuple[str | None, Path | None], list[Path]] = defaultdict(list)
-    groups |= {(split, None): images for split, images in description.splits.items()}
-    if not groups:
-        for image in pictures.files:
-            groups[pictures.split_of(image), image.parent].append(image)
-
-    labels = Labels("YOLO", [], description.classes, description.keypoint_names, list(description.problems))
-    by_convention = {image: _conventional_file(image) for images in groups.values() for image in images}
-    used = set(by_convention.values())
-    others = Finder([path for path in texts if path not in used], pictures.root)
-    for (split, _), images in groups.items():
-        files = {image: by_convention[image] or others.with_stem(image.stem, image) for image in images}
-        if any(files.values()):
-            labels.entries += [_entry(image, file, split, description) for image, file in files.items()]
-            used.update(files.values())
-        elif description.splits:
-            labels.problems.append(
-                Problem(f"{pictures.root}: the {split} split has no labels, and is left out")
-            )
-    if not labels.entries:
+    """None if there is no label file. A picture without one is empty, if others in its group have one."""
+    listed = [image for images in description.splits.values() for image in images]
+    labelled, orphans = _pair(dict.fromkeys([*pictures.files, *listed]), texts, pictures)
+    if not labelled and not orphans:
         return None
+    labels = Labels("YOLO", [], description.classes, problems=list(description.problems))
+    for split, images in _groups(description, labelled, pictures):
+        splits = set(filter(None, [split]))
+        for image in images:
+            files = labelled.get(image) or [image]
+            labels.entries += [Entry(str(file), image, set(splits), in_fractions=True) for file in files]
+    labels.set_aside = labelled.keys() - {entry.image for entry in labels.entries}
+    labels.problems += by_folder(labels.set_aside, "in none of the splits that the YAML file lists")
 
-    folders = {file.parent for file in used if file}
-    for path in texts:
-        if path.parent in folders and path not in used and not pictures.with_stem(path.stem, path):
-            labels.entries.append(Entry(str(path), splits=set(filter(None, [pictures.split_of(path)]))))
-            labels.entries[-1].lacks_picture(path.stem)
+    with_files = (entry for entry in labels.entries if entry.image in labelled)
+    _add_objects([line for entry in with_files for line in _lines(entry, description)], description, labels)
+    labels.entries += orphans
     if not description.classes:
         highest = max((int(found.name) for entry in labels.entries for found in entry.objects), default=-1)
         labels.classes = [str(label) for label in range(highest + 1)]
@@ -51,6 +53,32 @@ def read_yolo(description: Description, texts: Sequence[Path], pictures: Finder)
             Problem(f"{pictures.root}: no data.yaml or .names file, so classes are numbered")
         )
     return labels
+
+
+def _pair(
+    images: Iterable[Path], texts: Sequence[Path], pictures: Finder
+) -> tuple[dict[Path, list[Path]], list[Entry]]:
+    """The label files of each picture that has any, and an entry for each label file without a picture."""
+    usual = {image: file for image in images if (file := _conventional_file(image))}
+    used = set(usual.values())
+    folders = {file.parent for file in used}
+    # Beside pictures, a text file may as well be a caption or a README.
+    others = [text for text in texts if text not in used]
+    like_labels = {text for text in others if _STARTS_LIKE_LABELS.match(read_start(text))}
+    folders |= {text.parent for text in like_labels}
+
+    entries = [Entry(str(file), image, reference=Reference(file.stem, file)) for image, file in usual.items()]
+    for text in others:
+        if text in like_labels or (text.parent in folders and pictures.has_namesake(text)):
+            entries.append(Entry(str(text)))
+            entries[-1].find_namesake(text, "", pictures)
+    return_borrowed_pictures(entries, pictures)
+
+    labelled = {image: [file] for image, file in usual.items()}
+    for entry in entries[len(usual) :]:
+        if entry.image is not None and entry.image not in usual:
+            labelled.setdefault(entry.image, []).append(Path(entry.place))
+    return labelled, [entry for entry in entries[len(usual) :] if entry.image is None]
 
 
 def _conventional_file(image: Path) -> Path | None:
@@ -64,36 +92,58 @@ def _conventional_file(image: Path) -> Path | None:
     return next((path for path in [*moved[:1], Path(*parts)] if path.is_file()), None)
 
 
-def _entry(image: Path, file: Path | None, split: str | None, description: Description) -> Entry:
-    entry = Entry(str(file or image), image, {split} if split else set(), in_fractions=True)
+def _groups(
+    description: Description, labelled: dict[Path, list[Path]], pictures: Finder
+) -> list[tuple[str | None, list[Path]]]:
+    """The YAML file's splits, and the folders of any kind of split that it does not list."""
+    listed = {image for images in description.splits.values() for image in images}
+    folders = defaultdict(list)
+    for image in pictures.files:
+        if image not in listed:
+            folders[image.parent].append(image)
+    groups: list[tuple[str | None, list[Path]]] = [
+        (split, images) for split, images in description.splits.items() if labelled.keys() & images
+    ]
+    listed_roles = {None, *map(role, description.splits)} if description.splits else set()
+    for folder, images in folders.items():
+        files = [file for image in images for file in labelled.get(image, ())]
+        split = pictures.split_of(images[0])
+        if (files or _BACKGROUND_FOLDER.search(folder.name.lower())) and role(
+            split or ""
+        ) not in listed_roles:
+            # Pictures may lie together, while their labels are divided.
+            groups += [(split or _split_of_labels(image, labelled, pictures), [image]) for image in images]
+    return groups
+
+
+def _split_of_labels(image: Path, labelled: dict[Path, list[Path]], pictures: Finder) -> str | None:
+    return pictures.split_of(labelled[image][0]) if image in labelled else None
+
+
+def _lines(entry: Entry, description: Description) -> list[_Line]:
+    lines, count = [], len(description.classes) or _MOST_UNNAMED_CLASSES
     with noting(entry.problems):
-        for line, text in enumerate(read_lines(file) if file else [], start=1):
-            if words := text.partition("#")[0].split():
-                with noting(entry.problems):
-                    entry.objects.append(_object(words, f"{file}:{line}", description))
-    return entry
+        for line, text in enumerate(read_lines(Path(entry.place)), start=1):
+            place, words = f"{entry.place}:{line}", text.partition("#")[0].split()
+            with noting(entry.problems):
+                label, *values = [number(word, "each value", place) for word in words] or [0.0]
+                if not (label.is_integer() and 0 <= label < count):
+                    raise InputError(
+                        f"{place}: the class must be a whole number from 0 to {count - 1}, got {words[0]}"
+                    )
+                name = description.classes[int(label)] if description.classes else str(int(label))
+                lines += [_Line(entry, place, name, values)] if words else []
+    return lines
 
 
-def _object(words: Sequence[str], place: str, description: Description) -> Object:
-    label, *values = (number(word, "each value", place) for word in words)
-    count = len(description.classes) or _MOST_UNNAMED_CLASSES
-    if not (label.is_integer() and 0 <= label < count):
-        raise InputError(f"{place}: the class must be a whole number from 0 to {count - 1}, got {words[0]}")
-    name = description.classes[int(label)] if description.classes else str(int(label))
-
-    names, step, points = description.keypoint_names, description.values_in_keypoint, None
-    if len(values) == 4 or (names and len(values) == 4 + step * len(names)):
-        x, y, width, height = values[:4]
-        box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        if len(values) > 4:
-            rows = (values[start : start + step] for start in range(4, len(values), step))
-            points = {name: (row[0], row[1]) for name, row in zip(names, rows, strict=True) if row[-1] > 0}
-    elif len(values) >= 6 and len(values) % 2 == 0 and not names:  # an outline, or a turned box's corners
-        box = min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])
-    else:
-        raise InputError(f"{place}: expected a class, x, y, width and height, got {len(words)} values")
-    if max(box) > _LARGEST_FRACTION:
-        raise InputError(
-            f"{place}: coordinates must be fractions of the picture, from 0 to 1, and not pixels"
-        )
-    return Object(name, box, place, keypoints=points)
+def _add_objects(lines: Sequence[_Line], description: Description, labels: Labels) -> None:
+    meaning = description.meaning or find_meaning([line.values for line in lines])
+    for entry, place, name, values in lines:
+        with noting(entry.problems):
+            entry.objects.append(object_on_line(name, values, meaning, place))
+    labels.keypoint_names = [str(point) for point in range(meaning.points)]
+    labels.keypoint_mirror = description.keypoint_mirror
+    if meaning.is_guess:
+        place = next(line.place for line in lines if len(line.values) > 5)
+        message = "is read as an outline; if it is a box followed by points, give kpt_shape in data.yaml"
+        labels.problems.append(Problem(f"{place}: {message}"))

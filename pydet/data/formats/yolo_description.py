@@ -1,29 +1,44 @@
-"""What names the classes and splits of a YOLO dataset: a data.yaml, or darknet's list of names."""
+"""What names the classes and splits of a YOLO dataset: a data.yaml, or darknet's .data and .names files."""
 
+import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from pydet.data.finder import Finder
 from pydet.data.formats.lists import read_list
+from pydet.data.formats.yolo_lines import Meaning
 from pydet.data.problems import Problem
-from pydet.data.splits import role
-from pydet.data.text import read_class_names, read_text
-from pydet.data.tree import Finder, absolute, as_path, files_under, pictures_among
+from pydet.data.split_names import role
+from pydet.data.text import read_class_names, read_start, read_text
+from pydet.data.tree import MAX_DEPTH, absolute, as_path, files_under, pictures_among
 from pydet.errors import InputError
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _MOST_KEYPOINTS = 10_000
+_DESCRIBES_A_DATASET = re.compile(r"""(?<![\w-])(names|nc)["']?\s*:""")
+_DATA_OPTION = re.compile(r"^[ \t]*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$", re.MULTILINE)
 
 
 @dataclass
 class Description:
+    """All that is not in the label files.
+
+    Attributes:
+        splits: The pictures of each split of a YAML file, which are all that count.
+        lists: The split that each list of pictures stands for, whatever its own name.
+        meaning: Of the lines, where it is stated.
+    """
+
     classes: list[str] = field(default_factory=list)
     splits: dict[str, list[Path]] = field(default_factory=dict)
-    keypoint_names: list[str] = field(default_factory=list)
-    values_in_keypoint: int = 3
+    lists: list[tuple[Path, str]] = field(default_factory=list)
+    meaning: Meaning | None = None
+    keypoint_mirror: list[int] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -32,19 +47,47 @@ def lists_names(path: Path) -> bool:
 
 
 def describe_yolo(files: Sequence[Path], pictures: Finder) -> Description | None:
-    """From the files of a dataset, or None if none of them names classes."""
-    documents = {path: _load(path) for path in files if path.suffix.lower() in (".yaml", ".yml")}
+    """From the files of a dataset, or None if none of them describes one."""
+    yamls = [path for path in files if path.suffix.lower() in (".yaml", ".yml")]
+    documents = {path: _load(path) for path in yamls if _DESCRIBES_A_DATASET.search(read_start(path))}
     found = {
         path: _from_yaml(path, fields, pictures) for path, fields in documents.items() if "names" in fields
     }
-    found = found or {path: Description(read_class_names(path)) for path in files if lists_names(path)}
+    if found:
+        return _the_one(found)
+    darknet = _the_one(
+        {path: own for path in files if path.suffix.lower() == ".data" and (own := _from_data(path))}
+    )
+    if darknet is not None and darknet.classes:
+        return darknet
+    named = _the_one({path: Description(read_class_names(path)) for path in files if lists_names(path)})
+    return replace(darknet, classes=named.classes) if darknet and named else darknet or named
+
+
+def _the_one(found: dict[Path, Description]) -> Description | None:
     if not found:
         return None
     (first, description), *others = found.items()
     for path, other in others:
-        if (other.classes, other.splits) != (description.classes, description.splits):
+        if replace(other, problems=description.problems) != description:
             raise InputError(f"{first} and {path} describe different datasets; give the one that you mean")
     return description
+
+
+def _from_data(path: Path) -> Description | None:
+    options = dict(_DATA_OPTION.findall(read_start(path)))
+    description = Description()
+    for key, written in options.items():
+        if key not in ("names", "train", "valid", "test") or not written:
+            continue
+        source = _locate(written, "", path.parent)
+        if source is None or not source.is_file():
+            description.problems.append(Problem(f"{path}: {key} is {written!r:.200}, which is not there"))
+        elif key == "names":
+            description.classes = read_class_names(source)
+        else:
+            description.lists.append((source, key))
+    return description if options.keys() & {"names", "train", "valid"} else None
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -66,9 +109,9 @@ def _from_yaml(path: Path, fields: dict[str, Any], pictures: Finder) -> Descript
     match fields.get("kpt_shape"):
         case None:
             pass
-        case [str(count), "2" | "3" as step] if count.isdecimal() and int(count) <= _MOST_KEYPOINTS:
-            description.keypoint_names = [str(point) for point in range(int(count))]
-            description.values_in_keypoint = int(step)
+        case [str(count), "2" | "3" as step] if count.isdecimal() and float(count) <= _MOST_KEYPOINTS:
+            description.meaning = Meaning(int(float(count)), int(step))
+            description.keypoint_mirror = _mirror(fields.get("flip_idx"), int(float(count)), path)
         case _:
             raise InputError(f"{path}: kpt_shape must be [points, 2] or [points, 3]")
 
@@ -80,10 +123,13 @@ def _from_yaml(path: Path, fields: dict[str, Any], pictures: Finder) -> Descript
             if not isinstance(written, str):
                 raise InputError(f"{path}: {split} must be a path or a list of paths")
             if (source := _locate(written, base, path.parent)) is None:
-                description.problems.append(Problem(f"{path}: {split} is {written!r}, which is not there"))
+                description.problems.append(
+                    Problem(f"{path}: {split} is {written!r:.200}, which is not there")
+                )
                 continue
-            listed = source.is_file()
-            images = read_list(source, pictures, description.problems) if listed else files_under(source)
+            if listed := source.is_file():
+                description.lists.append((source, split))
+            images = read_list(source, pictures, []) if listed else files_under(source)
             description.splits.setdefault(split, []).extend(pictures_among(images))
     return description
 
@@ -96,17 +142,27 @@ def _names(given: Any, path: Path) -> list[str]:
     return given
 
 
+def _mirror(given: Any, count: int, path: Path) -> list[int]:
+    if not given:
+        return []
+    is_flat = isinstance(given, list) and all(isinstance(point, str) for point in given)
+    if not is_flat or sorted(given) != sorted(map(str, range(count))):
+        raise InputError(f"{path}: flip_idx must list each number from 0 to {count - 1} once")
+    return list(map(int, given))
+
+
 def _locate(written: str, base: str, folder: Path) -> Path | None:
     """Paths often date from where the dataset was made, so the longest end that exists here comes first."""
-    parts = [part for part in as_path(written).parts if part not in ("/", "..")]
-    inside = [folder.joinpath(*parts[start:]) for start in range(len(parts))]
-    if len(parts) > 1 and role(parts[-2]):  # A missing test/images is not the `images` of all splits.
+    own, above = (
+        [part for part in as_path(text).parts if part not in ("/", "..")] for text in (written, base)
+    )
+    parts = own if as_path(written).is_absolute() else [*above[-MAX_DEPTH:], *own]
+    inside = [folder.joinpath(*parts[start:]) for start in range(len(parts))[-2 * MAX_DEPTH :]]
+    if len(own) > 1 and role(own[-2]):  # A missing test/images is not the `images` of all splits.
         inside.pop()
     as_given = folder / as_path(base) / as_path(written)
-    stays_inside = absolute(as_given).is_relative_to(folder)
-    choices = (
-        [as_given, *inside]
-        if stays_inside
-        else [*inside[: len(parts) - 1], as_given, *inside[len(parts) - 1 :]]
-    )
-    return next((absolute(path) for path in choices if path.exists()), None)
+    # A path that leads outside is tried only before the last name alone.
+    longer = 0 if absolute(as_given).is_relative_to(folder) else sum(path.parent != folder for path in inside)
+    choices = [*inside[:longer], as_given, *inside[longer:]]
+    # Path.exists raises for a name that is too long.
+    return next((absolute(path) for path in choices if os.path.exists(path)), None)  # noqa: PTH110

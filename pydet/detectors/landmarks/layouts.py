@@ -1,20 +1,17 @@
 """What the points mean: which are each other's mirror images, and what their error is measured against."""
 
-import re
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from pydet import ops
+from pydet.data.mirroring import twins
 
 # iBUG's 68 points on a face. Each range is its own mirror image when reversed, as are the pairs.
 _FACE_POINTS = 68
 _FACE_RANGES = ((0, 16), (17, 26), (31, 35), (48, 54), (55, 59), (60, 64), (65, 67))
 _FACE_PAIRS = ((36, 45), (37, 44), (38, 43), (39, 42), (40, 47), (41, 46))
 _OUTER_EYE_CORNERS = 36, 45
-
-_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
-_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def is_face(names: Sequence[str]) -> bool:
@@ -30,11 +27,8 @@ def mirror_order(names: Sequence[str]) -> tuple[int, ...]:
         for left, right in _FACE_PAIRS:
             order[left], order[right] = right, left
         return tuple(order)
-    lowered = [name.lower() for name in names]
-    mirrored = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name) for name in lowered]
-    if mirrored == lowered or sorted(set(mirrored)) != sorted(lowered):
-        return ()
-    return tuple(map(lowered.index, mirrored))
+    order = twins(names)
+    return tuple(order) if sorted(order) == list(range(len(names))) != order else ()
 
 
 def normalised_errors(found: Tensor, truth: Tensor, boxes: Tensor, names: Sequence[str]) -> Tensor:

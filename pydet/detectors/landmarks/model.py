@@ -14,11 +14,13 @@ from pydet.data.augmentation import to_pixels
 from pydet.data.dataset import Dataset
 from pydet.data.images import ImageSource
 from pydet.data.resizing import InputFormat
-from pydet.detectors.base import Detector, check_limits, evaluating
+from pydet.detectors.base import Detector
 from pydet.detectors.given_boxes import as_boxes, pair_with_images
 from pydet.detectors.landmarks.examples import Examples, cutout_of, labelled_objects
 from pydet.detectors.landmarks.heads import DenseHead, HeatmapHead
 from pydet.detectors.landmarks.layouts import mirror_order, normalised_errors
+from pydet.detectors.limits import check_limits, cut_to
+from pydet.detectors.modes import evaluating
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Stage
 from pydet.errors import InputError
@@ -95,7 +97,7 @@ class Landmarks(Detector):
         super().__init__(classes, InputFormat((1, 1), antialias=True).resized(settings.size))
         self.settings = settings
         self.features = FeaturePyramid(
-            settings.build_backbone(settings.strides, pretrained), settings.width, 1
+            settings.build_backbone(settings.strides, settings.size, pretrained), settings.width, 1
         )
         self.head = self._new_head()
 
@@ -129,6 +131,11 @@ class Landmarks(Detector):
             "points": Mean(_POINT_WEIGHT * (distance * labelled).sum(), labelled.sum()),
         }
 
+    def aligned(self, data: Dataset) -> Dataset:
+        """Points are matched by name, where the data has the model's."""
+        is_reordered = sorted(data.keypoint_names) == sorted(self.settings.points)
+        return data.with_keypoints(self.settings.points) if is_reordered else data
+
     def adapt_to(self, data: Dataset) -> None:
         objects = (labelled_objects(sample) for sample in data)
         counts = {
@@ -148,6 +155,7 @@ class Landmarks(Detector):
             self.head = self._new_head().to(next(self.parameters()))
         elif data.keypoint_names:
             self.settings = replace(self.settings, points=names)
+        self.settings = replace(self.settings, mirror=self.settings.mirror or data.keypoint_mirror)
 
     def stages(self) -> list[Stage]:
         settings = self.settings
@@ -178,13 +186,13 @@ class Landmarks(Detector):
         """
         if conf is None and boxes is None:
             conf = defaults.CONF
-        check_limits(conf or 0, iou, max_det or 0, batch)
+        check_limits(conf or 0, iou, max_det, batch)
         side = max(self.format_at(size).size)
         with evaluating(self), torch.no_grad():
             found = [
                 self._place(image, given, side) for image, given in pair_with_images(images, boxes, "boxes")
             ]
-        return [(some if conf is None else some[some.scores > conf])[:max_det] for some in found]
+        return cut_to(max_det, [some if conf is None else some[some.scores > conf] for some in found])
 
     def _place(self, image: Image, given: Any, side: int) -> Detections:
         boxes = as_boxes([[0, 0, *image.size]] if given is None else given, "boxes")

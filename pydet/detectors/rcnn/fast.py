@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
+from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import choose_settings
 from pydet.detectors.rcnn.proposal_detector import ProposalDetector, ProposalExamples, Search
 from pydet.detectors.rcnn.region_head import RegionHead, RegionOutputs
@@ -105,6 +106,9 @@ class FastRCNN(ProposalDetector):
         maps = self.features(self.features.padded(images))
         return self.head.loss_terms(maps, self.padded_regions(images, targets.proposals), targets)
 
+    def class_layers(self) -> dict[str, ClassRows]:
+        return self.head.class_layers("head")
+
     def stages(self) -> list[Stage]:
-        examples = ProposalExamples(self.search, self.settings.augmentation())
+        examples = ProposalExamples(self.search, self.settings.augmentation(self.classes))
         return [examples.stage(_SEARCH_SHARE), self.settings.descent(examples, self.loss_terms)]

@@ -6,6 +6,7 @@ the maps that the head pools from, and both train at once.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from pydet.detectors.base import Detector
+from pydet.detectors.class_layers import ClassRows
+from pydet.detectors.limits import is_crowded, warn_of_few_proposals
 from pydet.detectors.presets import choose_settings, require
 from pydet.detectors.rcnn.region_head import RegionHead, RegionOutputs
 from pydet.detectors.rcnn.rpn import AnchorOutputs, RegionProposalNetwork, proposal_loss, propose
@@ -22,6 +25,8 @@ from pydet.errors import InputError
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.structures import Detections, Targets
+
+_CROWD_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -139,7 +144,23 @@ class FasterRCNN(Detector):
         return self.head(maps, proposals)
 
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
-        return self.head.detections(self(images), _size(images), conf=conf, iou=iou, max_det=max_det)
+        """A crowded picture gets more proposals than a preset has. A number that the user chose is kept."""
+        counts, size = (self.settings.candidates, self.settings.proposals), _size(images)
+        may_grow = any(counts == (preset.candidates, preset.proposals) for preset in PRESETS.values())
+        maps, anchor_outputs, proposals = self._first_stage(images, *counts)
+        detect = partial(self.head.detections, image_size=size, conf=conf, iou=iou, max_det=max_det)
+        detections = detect(self.head(maps, proposals))
+        for image in range(len(images)):
+            before_nms, after_nms = counts
+            own = anchor_outputs.of_image(image)
+            while is_crowded(detections[image], after_nms) and own.likely_count() > after_nms:
+                if not may_grow:
+                    warn_of_few_proposals(after_nms)
+                    break
+                before_nms, after_nms = _CROWD_FACTOR * before_nms, _CROWD_FACTOR * after_nms
+                own_maps = [features[image, None] for features in maps]
+                (detections[image],) = detect(self.head(own_maps, propose(own, size, before_nms, after_nms)))
+        return detections
 
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         """The paper's approximate joint training: no gradient passes through the proposals' corners."""
@@ -148,17 +169,10 @@ class FasterRCNN(Detector):
         return proposal_loss(anchor_outputs, targets) | self.head.loss_terms(maps, proposals, targets)
 
     def stages(self) -> list[Stage]:
-        return [self.settings.descent(self.settings.augmentation(), self.loss_terms)]
+        return [self.settings.descent(self.settings.augmentation(self.classes), self.loss_terms)]
 
-    def with_classes(self, classes: Sequence[str]) -> Detector:
-        """Hidden classes belong to the old classes' softmax, and go with it."""
-        if tuple(classes) == self.classes:
-            return super().with_classes(classes)
-        model = self.from_config(classes, self.config() | {"hidden_classes": 0})
-        by_class = ("head.classifier.", "head.regressor.")
-        kept = {name: value for name, value in self.state_dict().items() if not name.startswith(by_class)}
-        model.load_state_dict(kept, strict=False)
-        return model.train(self.training)
+    def class_layers(self) -> dict[str, ClassRows]:
+        return self.head.class_layers("head")
 
     def _first_stage(
         self, images: Tensor, before_nms: int, after_nms: int

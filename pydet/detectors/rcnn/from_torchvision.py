@@ -1,6 +1,7 @@
 """The weights of torchvision's fasterrcnn_resnet50_fpn, in pydet's Faster R-CNN."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _PUBLISHED = FasterRCNN_ResNet50_FPN_Weights.COCO_V1
 _COCO_SLOTS = _PUBLISHED.meta["categories"]
 _UNUSED_SLOT = "N/A"
 _NORM_EPS = 1e-5
+_EPS_MATTERS_BELOW = 100 * _NORM_EPS
 
 # The optional parts came with torchvision 0.13, after the published file.
 _RENAMINGS = {
@@ -33,8 +35,8 @@ _RENAMINGS = {
 }
 
 
-def by_name(name: str, classes: Sequence[str] | None) -> FasterRCNN:
-    """The published COCO weights, which torchvision fetches once and keeps."""
+def fetch(name: str) -> Path:
+    """The file of the published COCO weights, which torchvision fetches once and keeps."""
     if name != NAME:
         raise InputError(f"{name}: no such file, and the only torchvision model that pydet fetches is {NAME}")
     file = Path(torch.hub.get_dir(), "checkpoints", Path(_PUBLISHED.url).name)
@@ -45,16 +47,15 @@ def by_name(name: str, classes: Sequence[str] | None) -> FasterRCNN:
             raise InputError(
                 f"{name}: could not fetch {_PUBLISHED.url} ({error}); put that file at {file}"
             ) from error
-    return from_file(file, classes)
+    return file
 
 
-def from_file(path: Path, classes: Sequence[str] | None) -> FasterRCNN:
+def from_file(path: Path, classes: Sequence[str] | None, norm_eps: float | None) -> FasterRCNN:
     weights = {_renamed(name): value for name, value in read_weights(path).items()}
     refusal = f"{path}: neither a pydet checkpoint nor the state dict of torchvision's {NAME}"
     if "head.classifier.bias" not in weights or weights["head.classifier.bias"].numel() < 2:
         raise InputError(refusal)
     slots = weights["head.classifier.bias"].numel()
-    is_coco = slots == len(_COCO_SLOTS)
     names, order = _classes_and_order(slots, classes, path)
 
     frozen = {"frozen_stride": 4, "frozen_norm": True}
@@ -62,15 +63,15 @@ def from_file(path: Path, classes: Sequence[str] | None) -> FasterRCNN:
     own = model.state_dict()
     counters = {name for name in own if name.endswith("num_batches_tracked")}
     not_theirs = {name: own[name] for name in (*counters, "features.backbone.mean", "features.backbone.std")}
-    # The file does not say so, but COCO's weights were trained with frozen norms that had no epsilon.
-    lacks_eps = is_coco and counters.isdisjoint(weights)
+    has_frozen_norms = counters.isdisjoint(weights)
     weights = not_theirs | weights
     if misfits := [
         name for name in own | weights if name not in own or own[name].shape != _shape(weights, name)
     ]:
         raise InputError(f"{refusal}: {misfits[0]} does not fit")
-    if lacks_eps:
-        weights |= _without_eps(weights)
+    if norm_eps is None:
+        norm_eps = _eps_of_frozen_norms(weights, path, slots) if has_frozen_norms else _NORM_EPS
+    weights |= _with_eps(weights, norm_eps)
     for name in weights:
         if name.startswith(("head.classifier.", "head.regressor.")):
             weights[name] = weights[name].unflatten(0, (slots, -1))[order].flatten(0, 1)
@@ -103,14 +104,26 @@ def _classes_and_order(slots: int, given: Sequence[str] | None, path: Path) -> t
     return shown, [0, *used, *sorted(set(range(1, slots)) - set(used))]
 
 
-def _without_eps(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Moves each norm's division into its weight, so that an ordinary norm gives the same result."""
+def _eps_of_frozen_norms(weights: Mapping[str, Tensor], path: Path, slots: int) -> float:
+    """COCO's weights were trained without an epsilon, and torchvision keeps that when they are fine-tuned."""
+    least = min(float(values.min()) for name, values in weights.items() if name.endswith(".running_var"))
+    if least <= 0:
+        return _NORM_EPS
+    if slots != len(_COCO_SLOTS) and least < _EPS_MATTERS_BELOW:
+        warnings.warn(
+            f"{path}: is read as a model that began from COCO's weights, whose batch norms have no epsilon; "
+            "if it began from ImageNet's, use pydet.load(path, norm_eps=1e-5) and save the result",
+            stacklevel=5,
+        )
+    return 0.0
+
+
+def _with_eps(weights: Mapping[str, Tensor], eps: float) -> dict[str, Tensor]:
+    """Variances and scales, as near their own as can be, with which an ordinary norm gives the same."""
     changed: dict[str, Tensor] = {}
     for name, variance in weights.items():
-        if name.endswith(".running_var"):
+        if name.endswith(".running_var") and eps != _NORM_EPS:
             scale = name.replace(".running_var", ".weight")
-            changed |= {
-                scale: weights[scale] * variance.rsqrt(),
-                name: torch.full_like(variance, 1 - _NORM_EPS),
-            }
+            changed[name] = (variance + eps - _NORM_EPS).clamp(min=0)
+            changed[scale] = weights[scale] * ((changed[name] + _NORM_EPS) / (variance + eps)).sqrt()
     return changed

@@ -13,11 +13,13 @@ from torch.profiler import record_function
 
 from pydet import defaults, ops
 from pydet.data.augmentation import Augmentation
+from pydet.data.dataset import Supply
 from pydet.data.images import ImageSource, read_image
 from pydet.data.resizing import InputFormat, Placement
 from pydet.data.training_set import Draw, TrainingSet
-from pydet.detectors.base import Detector, check_limits
+from pydet.detectors.base import Detector
 from pydet.detectors.given_boxes import as_boxes, pair_with_images
+from pydet.detectors.limits import NO_LIMIT, check_limits, cut_to, is_crowded, warn_of_few_proposals
 from pydet.detectors.stages import Allowance, Fit
 from pydet.errors import InputError
 from pydet.proposals.cache import cached_search
@@ -66,14 +68,14 @@ class ProposalExamples:
         sample = self.augmentation.decoded(data, index)
         if sample.proposals is not None:
             return sample
-        return replace(sample, proposals=self.search(sample.image, cached=True))
+        return replace(sample, proposals=self.search(sample.image, cached=data.supply < Supply.RANDOM))
 
     def stage(self, share: float) -> Fit:
         """The stage that fills the cache. What it has no time for is searched when it is first drawn."""
         return Fit("proposals", self._fill_cache, share)
 
     def _fill_cache(self, data: TrainingSet, allowance: Allowance) -> None:
-        for index in allowance.pictures(len(data)):
+        for index in allowance.pictures(len(data) if data.supply < Supply.RANDOM else 0):
             self.decoded(data, index)
 
 
@@ -114,7 +116,7 @@ class ProposalDetector(Detector):
         proposals: Any = None,
         conf: float = defaults.CONF,
         iou: float = defaults.IOU,
-        max_det: int = defaults.MAX_DET,
+        max_det: int | None = None,
         size: int | tuple[int, int] | None = None,
         batch: int = 1,
     ) -> list[Detections]:
@@ -131,9 +133,13 @@ class ProposalDetector(Detector):
 
         def detect(pixels: Tensor, regions: Sequence[Tensor]) -> list[Detections]:
             on_device = [boxes.to(pixels.device) for boxes in regions]
-            return self.detect_in(pixels, on_device, conf=conf, iou=iou, max_det=max_det)
+            detections = self.detect_in(pixels, on_device, conf=conf, iou=iou, max_det=NO_LIMIT)
+            for found, boxes in zip(detections, regions, strict=True):
+                if len(boxes) == self.search.count and is_crowded(found[found.scores > 0.5], len(boxes)):
+                    warn_of_few_proposals(len(boxes))
+            return detections
 
-        return self.in_batches(detect, fitted, batch)
+        return cut_to(max_det, self.in_batches(detect, fitted, batch))
 
     def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
         """Uses the cache, since training scores the same pictures again and again."""

@@ -18,6 +18,7 @@ from pydet import ops
 from pydet.data.augmentation import Augmentation
 from pydet.data.resizing import InputFormat
 from pydet.data.training_set import TrainingSet
+from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.rcnn.linear_models import HardNegativeSVMs, RidgeRegressors
 from pydet.detectors.rcnn.offsets import Offsets
@@ -113,7 +114,7 @@ class RCNN(ProposalDetector):
         search = Search(settings.search, settings.search_size, settings.proposals)
         super().__init__(classes, InputFormat((1, 1), antialias=True).resized(settings.size), search)
         self.settings, self.regress_boxes = settings, True
-        self.backbone = settings.build_backbone((16, 32), pretrained)
+        self.backbone = settings.build_backbone((16, 32), settings.warp, pretrained)
         self._sides = [min(settings.warp // stride, _LARGEST_POOLED_SIDE) for stride in self.backbone.strides]
         fine, coarse = (
             channels * side**2 for channels, side in zip(self.backbone.channels, self._sides, strict=True)
@@ -158,6 +159,13 @@ class RCNN(ProposalDetector):
         loss = F.cross_entropy(logits, classes.flatten(), ignore_index=UNUSED, reduction="sum")
         return {"class": Mean(loss, (classes != UNUSED).sum())}
 
+    def class_layers(self) -> dict[str, ClassRows]:
+        return {
+            "softmax": ClassRows("softmax", before=1),
+            "svms": ClassRows("sigmoid"),
+            "regressors": ClassRows("box"),
+        }
+
     def stages(self) -> list[Stage]:
         examples = self._examples()
         return [
@@ -193,7 +201,7 @@ class RCNN(ProposalDetector):
         regressors.write_to(self.regressors)
 
     def _examples(self) -> ProposalExamples:
-        return ProposalExamples(self.search, Augmentation(self.input_format, zoom=1.1))
+        return ProposalExamples(self.search, Augmentation(self.input_format, self.classes, zoom=1.1))
 
     def _pictures(
         self, data: TrainingSet, allowance: Allowance, mirrored: bool
@@ -202,7 +210,7 @@ class RCNN(ProposalDetector):
         for index in allowance.pictures(len(data)):
             sample = self._examples().decoded(data, index)
             for flip in (0.0, 1.0) if mirrored else (0.0,):
-                plain = Augmentation(self.input_format, zoom=1, stretch=1, flip=flip, colour=0)
+                plain = Augmentation(self.input_format, self.classes, zoom=1, stretch=1, flip=flip, colour=0)
                 example = plain.apply([sample], np.random.default_rng(0))
                 image = self.as_input(example.image)
                 targets = Targets.of([example]).to(image.device)

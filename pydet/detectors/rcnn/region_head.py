@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torch.profiler import record_function
 
 from pydet import ops
+from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.rcnn.offsets import Offsets
 from pydet.detectors.rcnn.region_targets import RegionTargets, sample_regions
 from pydet.detectors.rcnn.shared_settings import SharedSettings
@@ -56,6 +57,7 @@ class RegionHead(nn.Module):
         super().__init__()
         self.classes, self.strides, self.settings = classes, strides, settings
         self.regression = Offsets(_OFFSET_WEIGHTS, settings.beta)
+        self.hidden_classes = hidden_classes
         outputs = 1 + len(classes) + hidden_classes
         self.fc6 = nn.Linear(channels * _POOLED_SIDE**2, settings.dense)
         self.fc7 = nn.Linear(settings.dense, settings.dense)
@@ -71,6 +73,12 @@ class RegionHead(nn.Module):
         return RegionOutputs(
             regions, self.classifier(features), self.regressor(features).unflatten(2, (-1, 4))
         )
+
+    def class_layers(self, own_name: str) -> dict[str, ClassRows]:
+        return {
+            f"{own_name}.classifier": ClassRows("softmax", before=1, after=self.hidden_classes),
+            f"{own_name}.regressor": ClassRows("box", before=1, after=self.hidden_classes),
+        }
 
     def _pool(self, maps: list[Tensor], regions: list[Tensor]) -> Tensor:
         if self.settings.pooling == "max":

@@ -21,6 +21,7 @@ _NEGATIVE_BELOW_IOU = 0.3
 _SAMPLED_ANCHORS = 256
 _POSITIVE_SHARE = 0.5
 _NMS_IOU = 0.7
+_LIKELY_MARGIN = 0.1
 _SMALLEST_PROPOSAL = 1e-3
 _REGRESSION = Offsets((1.0, 1.0, 1.0, 1.0), beta=1 / 9)
 
@@ -32,6 +33,14 @@ class AnchorOutputs(NamedTuple):
     logits: Tensor
     offsets: Tensor
     counts: list[int]
+
+    def of_image(self, image: int) -> "AnchorOutputs":
+        return self._replace(logits=self.logits[image, None], offsets=self.offsets[image, None])
+
+    def likely_count(self) -> int:
+        """How many anchors stand out from the background, which most of them lie on."""
+        objectness = self.logits.float().sigmoid()
+        return int((objectness > objectness.median() + _LIKELY_MARGIN).sum())
 
 
 class SlidingNetwork(FoldedModule):

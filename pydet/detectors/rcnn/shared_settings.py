@@ -1,5 +1,6 @@
 """The settings that Fast and Faster R-CNN have in common, and the parts that follow from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydet.data.augmentation import Augmentation
@@ -45,8 +46,8 @@ class SharedSettings(BackboneSettings):
 
     def features(self, levels: int, pretrained: Pretrained) -> FeaturePyramid:
         return FeaturePyramid(
-            self.build_backbone(self.strides, pretrained), self.width, levels, self.pyramid_norm
+            self.build_backbone(self.strides, self.size, pretrained), self.width, levels, self.pyramid_norm
         )
 
-    def augmentation(self) -> Augmentation:
-        return Augmentation(self.input_format(), zoom=self.zoom, flip=self.flip)
+    def augmentation(self, classes: Sequence[str]) -> Augmentation:
+        return Augmentation(self.input_format(), classes, zoom=self.zoom, flip=self.flip)

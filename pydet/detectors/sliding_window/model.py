@@ -1,6 +1,7 @@
 """A classifier as a detector, window by window or in one convolutional pass (Sermanet et al., 2014)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from pydet.data.resizing import MAX_INPUT_SIDE
 from pydet.data.short_side import ShortSideFormat
 from pydet.data.training_set import Draw, TrainingSet, object_sizes
 from pydet.detectors.base import Detector
+from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import choose_settings, require
 from pydet.detectors.sliding_window.sampling import NEGATIVE_BELOW_IOU, sample_windows
 from pydet.detectors.stages import Allowance, Descent, Fit, Stage
@@ -106,22 +108,24 @@ class SlidingWindow(Detector):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Every window's box [N,4], and its logits [B, N, 1 + C] with the background first."""
         boxes, logits = [], []
+        classify = self._all_at_once() if self.convolutional else self._one_by_one
         for level_boxes, level in self.pyramid.levels(images):
             boxes.append(level_boxes)
-            logits.append(self._all_at_once(level) if self.convolutional else self._one_by_one(level))
+            logits.append(classify(level))
         return torch.cat(boxes), torch.cat(logits, dim=1)
 
     def _one_by_one(self, level: Tensor) -> Tensor:
         chunks = each_window(level, self.settings.window, _STRIDE, _WINDOWS_AT_ONCE)
         return torch.cat([self.classifier(windows) for windows in chunks]).unflatten(0, (len(level), -1))
 
-    def _all_at_once(self, level: Tensor) -> Tensor:
+    def _all_at_once(self) -> Callable[[Tensor], Tensor]:
         """Neighbouring windows share most of their pixels, and here they share the work on them."""
-        form = self._convolutional_form.train(self.training)
+        # A copy, since functional_call changes it for a while, and other threads may be predicting too.
+        form = deepcopy(self._convolutional_form).train(self.training)
         shapes = {name: value.shape for name, value in form.network.state_dict().items()}
         weights = self.classifier.state_dict(keep_vars=True)
         current = {f"network.{name}": value.reshape(shapes[name]) for name, value in weights.items()}
-        return functional_call(form, current, (level,)).flatten(2).transpose(1, 2)
+        return lambda level: functional_call(form, current, (level,)).flatten(2).transpose(1, 2)
 
     @cached_property
     def _convolutional_form(self) -> Convolutional:
@@ -142,9 +146,12 @@ class SlidingWindow(Detector):
         loss = F.cross_entropy(logits.float(), classes.flatten(), ignore_index=UNUSED, reduction="sum")
         return {"class": Mean(loss, (classes != UNUSED).sum())}
 
+    def class_layers(self) -> dict[str, ClassRows]:
+        return {f"classifier.{len(self.classifier) - 1}": ClassRows("softmax", before=1)}
+
     def stages(self) -> list[Stage]:
         settings = self.settings
-        examples = _Examples(Augmentation(self.input_format, zoom=1.1, flip=settings.flip))
+        examples = _Examples(Augmentation(self.input_format, self.classes, zoom=1.1, flip=settings.flip))
         lengths = settings.batch, settings.lr, settings.epochs
         return [
             Fit("window sizes", self._fit_shapes),

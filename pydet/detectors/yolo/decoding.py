@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pydet.detectors.class_layers import ClassRows
+
 _LARGEST_LOG_SIZE = 12.0  # Far beyond any picture. Without it, exp could overflow into the gradients.
 
 
@@ -32,6 +34,10 @@ class Head:
     """YOLOv4 stretches the centre's range about the middle of the cell, so that it can reach the edges."""
     squashed: bool = False
     """Scaled-YOLOv4 ends its network with the sigmoid, and has bw = pw (2 tw)^2."""
+
+    @property
+    def class_rows(self) -> ClassRows:
+        return ClassRows("softmax" if self.exclusive_classes else "sigmoid", before=5)
 
     def decode(self, raw: Tensor, input_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """Turns [B, A * (5 + C), H, W] into xyxy boxes [B, H * W * A, 4] and scores [B, H * W * A, C].

@@ -10,6 +10,7 @@ from torch import Tensor
 from pydet.data.augmentation import Augmentation
 from pydet.data.resizing import InputFormat
 from pydet.data.training_set import TrainingSet, object_sizes
+from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Allowance, Fit, Stage
 from pydet.detectors.yolo.anchors import cluster_anchors
@@ -103,7 +104,7 @@ class YOLO(GridDetector):
             classes, InputFormat((coarsest, coarsest), stride=coarsest, antialias=True).resized(settings.size)
         )
         self.settings = settings
-        backbone = settings.build_backbone(settings.strides, pretrained)
+        backbone = settings.build_backbone(settings.strides, settings.size, pretrained)
         self.network = Network(backbone, settings.width, settings.depth, settings.anchors, len(classes))
         self.network.to(memory_format=torch.channels_last)
         self.register_buffer("anchors", _first_anchors(settings))
@@ -120,10 +121,14 @@ class YOLO(GridDetector):
         outputs = self(images)
         return classic_loss(self.grids(outputs, images)[0], outputs[0], targets)
 
+    def class_layers(self) -> dict[str, ClassRows]:
+        predictors = (f"network.heads.{level}.{self.settings.depth}" for level in range(len(self.heads)))
+        return {name: head.class_rows for name, head in zip(predictors, self.heads, strict=True)}
+
     def stages(self) -> list[Stage]:
         settings = self.settings
         examples = Augmentation(
-            self.input_format, zoom=settings.zoom, mosaic=settings.mosaic, flip=settings.flip
+            self.input_format, self.classes, zoom=settings.zoom, mosaic=settings.mosaic, flip=settings.flip
         )
         return [Fit("anchors", self._fit_anchors), settings.descent(examples, self.loss_terms)]
 

@@ -44,7 +44,10 @@ class Network(FoldedModule):
                 maps[level] = maps[level] + F.interpolate(maps[level + 1], maps[level].shape[2:])
             maps[level] = self.coarse_to_fine[level](maps[level])
         for level, shrink in enumerate(self.fine_to_coarse):
-            maps[level + 1] = maps[level + 1] + shrink(maps[level])
+            coarse, shrunk = maps[level + 1], shrink(maps[level])
+            if shrunk.shape[2:] != coarse.shape[2:]:  # Inception's maps lose their borders.
+                shrunk = F.interpolate(shrunk, coarse.shape[2:])
+            maps[level + 1] = coarse + shrunk
         return [head(features) for head, features in zip(self.heads, maps, strict=True)]
 
 

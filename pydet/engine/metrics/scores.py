@@ -24,6 +24,8 @@ class Scores(Mapping[str, float]):
         objects: How many objects count, for each class that has any.
         by_class: The figures of each of those classes.
         curves: Recall and precision at IoU 0.5 for each of them.
+        split: The name of what was scored, if it is a part of a dataset.
+        left_out: How many more pictures it has, which were not scored because the model was trained on them.
     """
 
     figures: dict[str, float]
@@ -31,6 +33,8 @@ class Scores(Mapping[str, float]):
     objects: dict[str, int] = field(repr=False)
     by_class: dict[str, dict[str, float]] = field(repr=False)
     curves: dict[str, coco.Curve] = field(repr=False)
+    split: str | None = None
+    left_out: int = 0
 
     def __getitem__(self, name: str) -> float:
         return self.figures[name]
@@ -48,7 +52,8 @@ class Scores(Mapping[str, float]):
             name: {**undefined, **figures, "objects": self.objects[name]}
             for name, figures in self.by_class.items()
         }
-        return {**undefined, **self.figures, "images": self.images, "by_class": by_class}
+        scored = {"images": self.images, "split": self.split, "left_out": self.left_out}
+        return {**undefined, **self.figures, **scored, "by_class": by_class}
 
 
 def score(
@@ -61,10 +66,11 @@ def score(
     """Scores the rows of each label in `names`. `measured` holds a detector's own values, by name."""
     objects_of, detections_of = group_by(objects, "label"), group_by(detections, "label")
     counts, by_class, curves = {}, {}, {}
+    is_crowded = np.bincount(objects["image"], minlength=1).max() > coco.MOST_DETECTIONS
     for label, name in names.items():
         truth, found = objects[objects_of.get(label, [])], detections[detections_of.get(label, [])]
         if count := int(np.count_nonzero(~is_ignored(truth))):
-            figures, curves[name] = coco.coco_figures(truth, found)
+            figures, curves[name] = coco.coco_figures(truth, found, bool(is_crowded))
             counts[name], by_class[name] = count, figures | voc.voc_figures(truth, found)
     of_classes = ((name, row[name]) for name in FIGURES for row in by_class.values() if name in row)
     return Scores(_means(of_classes) | _means(measured), images, counts, by_class, curves)

@@ -61,11 +61,23 @@ def test_the_published_files_layout_by_name(tmp_path):
     assert_same_detections(ours, theirs, FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"])
 
 
+def test_a_model_that_was_fine_tuned_from_cocos_has_no_epsilon_either(tmp_path):
+    theirs = reference(3, eps=0.0)
+    torch.save(theirs.state_dict(), tmp_path / "mine.pth")
+    with pytest.warns(UserWarning, match="began from COCO's weights.*norm_eps"):
+        ours = pydet.load(tmp_path / "mine.pth")
+    assert_same_detections(ours, theirs, ["", "1", "2"])
+    # Or else thawing the norms would divide by each deviation twice.
+    torch.testing.assert_close(
+        ours.features.backbone.body.bn1.weight[1:], theirs.backbone.body.bn1.weight[1:]
+    )
+
+
 def test_a_users_own_file_and_fine_tuning_on_new_classes(tmp_path):
     theirs = reference(3, eps=1e-5)
     torch.save(theirs.state_dict(), tmp_path / "mine.pth")
     (tmp_path / "names.txt").write_text("cat\ndog\n")
-    ours = pydet.load(tmp_path / "mine.pth", names=tmp_path / "names.txt")
+    ours = pydet.load(tmp_path / "mine.pth", names=tmp_path / "names.txt", norm_eps=1e-5)
     assert_same_detections(ours, theirs, ["", "cat", "dog"])
 
     data = shapes(1, (2, 2))

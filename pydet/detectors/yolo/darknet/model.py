@@ -10,10 +10,11 @@ import torch
 from pydet.data.augmentation import Augmentation
 from pydet.data.resizing import InputFormat
 from pydet.data.text import read_class_names
+from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.stages import Descent, Stage
 from pydet.detectors.yolo.darknet.architecture import Architecture, build_architecture, read_architecture
 from pydet.detectors.yolo.darknet.cfg import cfg_lines, parse_cfg
-from pydet.detectors.yolo.darknet.fine_tuning import rows_for_classes, sections_with_classes
+from pydet.detectors.yolo.darknet.fine_tuning import sections_with_classes
 from pydet.detectors.yolo.darknet.network import Network
 from pydet.detectors.yolo.darknet.weights import load_weights
 from pydet.detectors.yolo.decoding import Head
@@ -43,7 +44,7 @@ class DarknetYOLO(GridDetector):
         return list(self._heads.values())
 
     def stages(self) -> list[Stage]:
-        examples = Augmentation(self.input_format, mosaic=0.5)
+        examples = Augmentation(self.input_format, self.classes, mosaic=0.5)
         return [Descent("network", examples, self.loss_terms, batch=8, lr=1e-3, epochs=50)]
 
     def config(self) -> dict[str, Any]:
@@ -59,17 +60,13 @@ class DarknetYOLO(GridDetector):
         model.input_format = model.input_format.resized(config["size"])
         return model
 
-    def with_classes(self, classes: Sequence[str]) -> "DarknetYOLO":
+    def class_layers(self) -> dict[str, ClassRows]:
+        return {f"network.layers.{index - 1}": head.class_rows for index, head in self._heads.items()}
+
+    def config_for(self, classes: Sequence[str]) -> dict[str, Any]:
         with torch.device("meta"):
             sections = sections_with_classes(_stored_architecture(self._cfg), len(classes))
-        model = self.from_config(classes, self.config() | {"cfg": cfg_lines(sections)})
-        predictors = tuple(f"network.layers.{index - 1}." for index in self._heads)
-        state = self.state_dict()
-        for name, rows in state.items():
-            if name.startswith(predictors) and rows.ndim > 0:
-                state[name] = rows_for_classes(rows, self.classes, classes)
-        model.load_state_dict(state)
-        return model.train(self.training)
+        return self.config() | {"cfg": cfg_lines(sections)}
 
 
 def _stored_architecture(lines: Sequence[str]) -> Architecture:

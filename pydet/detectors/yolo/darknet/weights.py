@@ -31,6 +31,8 @@ def load_weights(architecture: Architecture, path: Path) -> None:
                 if not np.isfinite(values).all():
                     raise InputError(f"{path}: NaN or infinity in {_place(section)}; did training diverge?")
                 state[name] = torch.from_numpy(values).view(tensor.shape)
+            if block.norm is not None and not (state["norm.running_var"].any() or state["conv.weight"].any()):
+                raise InputError(f"{path}: has only zeros for {_place(section)}; is its download incomplete?")
             if block.norm is not None:
                 state["norm.num_batches_tracked"] = torch.tensor(0)
             block.load_state_dict(state, assign=True)

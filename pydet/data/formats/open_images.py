@@ -1,0 +1,58 @@
+"""Open Images: a table of boxes as fractions, whose classes are ids that another table names."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydet.data.finder import Finder
+from pydet.data.formats.csv_file import Layout, heading_key, read_rows
+from pydet.data.formats.labels import Entry, Labels, noting
+from pydet.data.formats.table import each_row, object_in
+from pydet.data.problems import Problem
+from pydet.errors import InputError
+
+_LARGEST_FRACTION = 1.5
+
+
+def is_open_images(layout: Layout) -> bool:
+    return {"imageid", "labelname", "xmin", "xmax"} <= set(map(heading_key, layout.header))
+
+
+def read_open_images(path: Path, layout: Layout, tables: Sequence[Path], pictures: Finder) -> Labels:
+    """People fetch a few of the millions of pictures that the table covers, so the rest are only counted."""
+    labels, names = Labels("Open Images", []), _class_names(tables)
+    entries, absent = dict[str, Entry](), set[str]()
+    with noting(labels.problems):
+        for place, _, cells in each_row(path, layout):
+            image = cells["filename"]
+            if image not in entries and image not in absent:
+                if not pictures.knows(image):
+                    absent.add(image)
+                    continue
+                entries[image] = Entry(place)
+                entries[image].find_picture(image, path, pictures)
+            if entry := entries.get(image):
+                with noting(entry.problems):
+                    found = object_in(cells, place)
+                    entry.objects.append(found._replace(name=names.get(found.name, found.name)))
+    labels.entries = list(entries.values())
+    # Other programs borrow these headings for pixels.
+    in_fractions = all(
+        max(found.box) <= _LARGEST_FRACTION for entry in labels.entries for found in entry.objects
+    )
+    for entry in labels.entries:
+        entry.in_fractions = in_fractions
+    if absent:
+        message = f"{path}: {len(absent)} of its pictures, such as {min(absent)!r:.60}, are not here"
+        labels.problems.append(Problem(f"{message}; their labels are left out"))
+    return labels
+
+
+def _class_names(tables: Sequence[Path]) -> dict[str, str]:
+    """From class-descriptions-boxable.csv, classes.csv and their like."""
+    names: dict[str, str] = {}
+    for path in tables:
+        with suppress(InputError):
+            if "class" in path.stem.lower():
+                names |= {row[0]: row[1] for _, row in read_rows(path, ",") if len(row) == 2 and row[1]}
+    return names

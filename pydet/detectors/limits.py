@@ -1,0 +1,40 @@
+"""The limits of a prediction. By default none cuts objects off, and one that does says so."""
+
+import sys
+import warnings
+
+from pydet.errors import InputError
+from pydet.structures import Detections
+
+NO_LIMIT = sys.maxsize
+
+_PROPOSALS_FOR_AN_OBJECT = 4
+_LIKELY_FROM_SCORE = 0.25
+
+
+def check_limits(conf: float, iou: float, max_det: int | None, batch: int) -> None:
+    for name, fraction in ("conf", conf), ("iou", iou):
+        if not 0 <= fraction <= 1:
+            raise InputError(f"{name} must be from 0 to 1, got {fraction}")
+    for name, count, least in ("max_det", max_det or 0, 0), ("batch", batch, 1):
+        if count < least:
+            raise InputError(f"{name} must be at least {least}, got {count}")
+
+
+def cut_to(max_det: int | None, detections: list[Detections]) -> list[Detections]:
+    if max_det is None or all(len(found) <= max_det for found in detections):
+        return detections
+    warnings.warn(f"max_det is {max_det}, so some of a picture's detections are left out", stacklevel=3)
+    return [found[:max_det] for found in detections]
+
+
+def is_crowded(found: Detections, proposals: int) -> bool:
+    """Whether there are so many objects that some will have had no proposal, as each takes several."""
+    return int((found.scores > _LIKELY_FROM_SCORE).sum()) * _PROPOSALS_FOR_AN_OBJECT > proposals
+
+
+def warn_of_few_proposals(proposals: int) -> None:
+    warnings.warn(
+        f"a picture is too crowded for {proposals} proposals, so objects may be missed; raise that setting",
+        stacklevel=2,
+    )
