@@ -1,8 +1,8 @@
-"""How a model's classes meet a dataset's: by name, never by position."""
+"""Classes are matched by name, never by position."""
 
 import unicodedata
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from pydet.errors import InputError
@@ -14,12 +14,26 @@ _VOC_TO_COCO = {
     "tvmonitor": "tv",
 }
 _MOST_LISTED = 20
+_LONGEST_SYMBOL = 2  # In names such as a and A, or Co and CO, the case matters.
 
 
 def class_key(name: str) -> str:
     """What two spellings of one class have in common."""
-    key = "".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+    key = "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    key = key.removesuffix(".") if len(key) > _LONGEST_SYMBOL else key
     return _VOC_TO_COCO.get(key, key)
+
+
+def usual_spellings(declared: Sequence[str], used: Counter[str]) -> dict[str, str]:
+    """For each name that was typed in an unusual way, the declared name or else the most common one."""
+
+    def key(name: str) -> str:
+        return class_key(name) if len(name) > _LONGEST_SYMBOL else unicodedata.normalize("NFC", name)
+
+    usual: dict[str, str] = {}
+    for name in [*declared, *sorted(used, key=lambda name: (-used[name], name.swapcase()))]:
+        usual.setdefault(key(name), name)
+    return {name: usual[key(name)] for name in sorted(used.keys() - declared) if usual[key(name)] != name}
 
 
 def find_classes(known: Sequence[str], wanted: Sequence[str]) -> list[int | None]:

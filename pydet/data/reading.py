@@ -1,13 +1,13 @@
 """Reads a dataset in any of the formats, whole or by split."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from pydet.data.checking import Checked, check_entries
-from pydet.data.classes import class_key
+from pydet.data.classes import class_key, usual_spellings
 from pydet.data.dataset import Dataset
 from pydet.data.discovery import Findings, discover
 from pydet.data.formats.labels import Entry
@@ -58,8 +58,11 @@ class Contents(Whole):
         self.unassigned = len({entry.image for entry in self._entries if entry.image and not entry.splits})
 
         declared = dict.fromkeys(name for labels in found.labels for name in labels.classes)
-        used = {thing.name for entry in self._entries for thing in entry.objects}
-        self.classes = (*declared, *sorted(used - declared.keys()))
+        used = Counter(thing.name for entry in self._entries for thing in entry.objects)
+        respelt = usual_spellings(list(declared), used)
+        for entry in self._entries if respelt else ():
+            entry.objects = [one._replace(name=respelt.get(one.name, one.name)) for one in entry.objects]
+        self.classes = (*declared, *sorted(used.keys() - declared.keys() - respelt.keys()))
         names = (name for labels in found.labels for name in labels.keypoint_names)
         self.keypoint_names = tuple(dict.fromkeys(names))
         mirrors = (tuple(labels.keypoint_mirror) for labels in found.labels)
@@ -67,6 +70,7 @@ class Contents(Whole):
         self._unreported = [
             *found.problems,
             *(problem for labels in found.labels for problem in labels.problems),
+            *(Problem(f"{path}: the class {odd!r} is read as {usual!r}") for odd, usual in respelt.items()),
             *_alike_classes(path, self.classes),
             *_unlabelled_pictures(found, self._entries),
         ]
@@ -87,11 +91,14 @@ class Contents(Whole):
         entries = [entry for entry in self._entries if is_selected(entry.splits, splits, less)]
         problems, self._unreported = self._unreported, []
         checked = check_entries(entries, self.classes, self.keypoint_names, problems)
-        if not any(entry.image or any(p.fatal for p in entry.problems) for entry in entries or self._entries):
-            example = next((f" ({p.message})" for entry in entries for p in entry.problems), "")
-            example = example or next((f" ({problem.message})" for problem in problems), "")
-            message = f"{self.name}: none of its pictures was found{example}; name their folder with --images"
-            problems.insert(0, Problem(message, fatal=True))
+        wanted = entries or self._entries
+        if not any(entry.image for entry in wanted) and not any(problem.fatal for problem in problems):
+            reasons = [*(problem for entry in wanted for problem in entry.problems), *problems]
+            example = f" ({reasons[0].message})" if reasons else ""
+            cure = "; name their folder with --images" if wanted else ""
+            problems.insert(
+                0, Problem(f"{self.name}: none of its pictures was found{example}{cure}", fatal=True)
+            )
         return checked, problems
 
     def select(self, splits: Collection[str], less: Collection[str] = (), quietly: bool = False) -> Dataset:

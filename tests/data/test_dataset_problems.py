@@ -102,6 +102,15 @@ def test_two_pictures_that_a_label_could_mean(tmp_path):
     assert read_dataset(file)[0].image.parent.name == "tuesday"
 
 
+def test_typed_class_names_take_their_usual_spelling(tmp_path):
+    picture(tmp_path / "a.jpg")
+    names = ["café", "café", "Café", "cafe\u0301", "café.", "a", "A"]
+    write(tmp_path / "a.xml", voc_text([(name, x, 0, x + 9, 9) for x, name in enumerate(names)]))
+    with pytest.warns(UserWarning, match="is read as 'café'|'A' and 'a' are spelt alike"):
+        data = read_dataset(tmp_path)
+    assert (data.classes, data[0].labels.tolist()) == (("A", "a", "café"), [2] * 5 + [1, 0])
+
+
 def test_limits(tmp_path, monkeypatch):
     write_voc(tmp_path)
     monkeypatch.setattr(images, "MAX_PIXELS", 100)

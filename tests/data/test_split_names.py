@@ -109,7 +109,7 @@ def test_darknets_data_file(tmp_path, lists, given):
 def test_a_yaml_from_another_machine_that_leaves_a_split_out(tmp_path):
     write(
         tmp_path / "data.yaml",
-        "path: /Users/x/project/data\ntrain: train/images\nval: val/images\nnames: [key]",
+        "path: /Users/x/project/data\ntrain: Train/Images\nval: val/images\nnames: [key]",
     )
     for split in "train", "val", "test":
         picture(tmp_path / f"data/{split}/images/{split[:2]}.jpg")

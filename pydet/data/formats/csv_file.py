@@ -147,6 +147,6 @@ def _unnamed_columns(row: Sequence[str]) -> tuple[str, ...]:
     name, *values = cells[len(before) : len(cells) - len(after)]
     if not _is_picture(name):
         return ()
-    kinds = "".join("n" if re.fullmatch(r"[-+.,\de]*\d\.?", cell) else "t" for cell in values)
+    kinds = "".join("n" if re.fullmatch(r"[-+.,\deE]*\d\.?", cell) else "t" for cell in values)
     names = next((names for pattern, names in _WITHOUT_HEADER.items() if re.fullmatch(pattern, kinds)), None)
     return (*before, "filename", *names, *after) if names else ()

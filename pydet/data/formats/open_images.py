@@ -1,5 +1,6 @@
 """Open Images: a table of boxes as fractions, whose classes are ids that another table names."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +10,11 @@ from pydet.data.formats.csv_file import Layout, heading_key, read_rows
 from pydet.data.formats.labels import Entry, Labels, noting
 from pydet.data.formats.table import each_row, object_in
 from pydet.data.problems import Problem
+from pydet.data.text import read_start
 from pydet.errors import InputError
 
 _LARGEST_FRACTION = 1.5
+_CLASS_ID = re.compile(r"/[mg]/\w+", re.IGNORECASE)
 
 
 def is_open_images(layout: Layout) -> bool:
@@ -51,8 +54,10 @@ def read_open_images(path: Path, layout: Layout, tables: Sequence[Path], picture
 def _class_names(tables: Sequence[Path]) -> dict[str, str]:
     """From class-descriptions-boxable.csv, classes.csv and their like."""
     names: dict[str, str] = {}
-    for path in tables:
+    for path in (path for path in tables if "class" in path.stem.lower()):
         with suppress(InputError):
-            if "class" in path.stem.lower():
-                names |= {row[0]: row[1] for _, row in read_rows(path, ",") if len(row) == 2 and row[1]}
+            for _, row in read_rows(path, max(",;\t", key=read_start(path).count)):
+                ids = [cell for cell in row if _CLASS_ID.fullmatch(cell)]
+                texts = [cell for cell in row if cell and cell not in ids]
+                names |= {ids[0].lower(): texts[0]} if ids and texts else {}
     return names

@@ -1,6 +1,5 @@
 """What names the classes and splits of a YOLO dataset: a data.yaml, or darknet's .data and .names files."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -164,5 +163,16 @@ def _locate(written: str, base: str, folder: Path) -> Path | None:
     # A path that leads outside is tried only before the last name alone.
     longer = 0 if absolute(as_given).is_relative_to(folder) else sum(path.parent != folder for path in inside)
     choices = [*inside[:longer], as_given, *inside[longer:]]
-    # Path.exists raises for a name that is too long.
-    return next((absolute(path) for path in choices if os.path.exists(path)), None)  # noqa: PTH110
+    return next(filter(None, map(_in_any_case, choices)), None)
+
+
+def _in_any_case(path: Path) -> Path | None:
+    """The path if it exists, as it would on Windows or macOS."""
+    found = Path(absolute(path).anchor)
+    try:
+        for name in absolute(path).parts[1:]:
+            alike = (child for child in found.iterdir() if child.name.casefold() == name.casefold())
+            found = found / name if (found / name).exists() else next(alike)
+    except (OSError, StopIteration):
+        return None
+    return found

@@ -1,0 +1,68 @@
+"""Takes an installed pydet through each library that it depends on, once."""
+
+import os
+import struct
+import tempfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import pydet
+from pydet.cli import main
+from pydet.data.images import read_image
+from pydet.data.shapes import generate_shapes
+from pydet.defaults import DETECTORS
+from pydet.detectors.catalogue import detector_class
+
+torch.set_num_threads(1)
+folder = tempfile.TemporaryDirectory()
+os.chdir(folder.name)
+os.environ["PYDET_CACHE"] = "cache"
+
+for kind in DETECTORS:
+    for preset in "default", "large", "paper":
+        with torch.device("meta"):
+            detector_class(kind)(["a"], preset, pretrained=False)
+
+Path("data").mkdir()
+Path("data/data.yaml").write_text("names: [circle, square, triangle]\n")
+Path("data/notes.xml").write_text("<notes/>")
+for number, sample in enumerate(generate_shapes(10, 64, objects=(1, 2))):
+    sample.image.save(f"data/{number}.jpg")
+    rows = zip(
+        sample.labels.tolist(),
+        (pydet.ops.box_convert(sample.boxes, "xyxy", "cxcywh") / 64).tolist(),
+        strict=True,
+    )
+    Path(f"data/{number}.txt").write_text(
+        "".join(f"{label} {' '.join(map(str, box))}\n" for label, box in rows)
+    )
+
+briefly = "--scratch --size 64 --epochs 1 --workers 0 --device cpu"
+for command in (
+    "data data",
+    f"train yolo data {briefly}",
+    "train yolo data --resume --device cpu",
+    f"train rcnn data {briefly} --set proposals=8 --set warp=32",
+    "val runs/yolo/best.safetensors data",
+    "predict runs/rcnn/best.safetensors data/0.jpg --conf 0 --out found",
+    "export runs/yolo/best.safetensors --onnx yolo.onnx",
+):
+    assert main(command.split()) == 0, command
+
+swin = pydet.YOLO(["a"], pretrained=False, backbone="swin_tiny_patch4_window7_224", size=64)
+assert len(swin.predict("data/0.jpg", conf=0)[0]) > 0
+
+
+def chunk(kind: bytes, content: bytes) -> bytes:
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+
+header, pixel = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">B3H", 0, 0, 816, 4080)
+chunks = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(pixel)), chunk(b"IEND", b"")
+Path("deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+assert np.array(read_image("deep.png")).tolist() == [[[0, 51, 255]]]
+
+print("The detectors work.")
