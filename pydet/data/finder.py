@@ -130,6 +130,7 @@ class Finder:
             bool(split) and role(split) == role(self.split_of(path) or ""),
             _shared_start(own, theirs),
             _shared_start(own[::-1], theirs[::-1]),
+            -len(self._names_of[path.parent]),
             path.parent.name.lower() in ("images", "jpegimages"),
         )
 

@@ -93,13 +93,7 @@ def train(
     device = processes.own_device(torch.device(device or next(model.parameters()).device))
     with processes.joined(device), torch.random.fork_rng([device] if device.type == "cuda" else []):
         is_first = processes.rank() == 0
-        folder = (
-            None
-            if out is None or not is_first
-            else out
-            if isinstance(out, RunFolder)
-            else RunFolder(Path(out))
-        )
+        folder = _as_folder(out) if out is not None and is_first else None
         with folder or nullcontext():
             display = Display(shown=not quiet and is_first)
             stored = processes.from_first(folder.take_over() if folder and resume else None)
@@ -128,6 +122,10 @@ def train(
                 has_finished = run.position.stage == len(run.stages)
                 display.say("The run had already finished." if has_finished else "Resuming.")
             return _complete(run, division.train)
+
+
+def _as_folder(out: str | PathLike[str] | RunFolder) -> RunFolder:
+    return out if isinstance(out, RunFolder) else RunFolder(Path(out))
 
 
 def _hold_out_rule(model: Detector, plan: Plan, stored: run_record.Record | None) -> HoldOut:

@@ -50,6 +50,16 @@ def test_a_missing_picture_lends_no_boxes_to_a_namesake(tmp_path, recwarn, write
     assert any("there is no picture" in str(warning.message) for warning in recwarn)
 
 
+@pytest.mark.parametrize("writer", WRITERS)
+def test_nor_to_one_in_a_folder_within_its_own(tmp_path, recwarn, writer):
+    for name in "2", "more/1", "more/2":
+        picture(tmp_path / f"{name}.jpg")
+    writer(tmp_path, {"1": OTHER, "2": BOX, "more/2": BOX})
+    assert [box for sample in read_dataset(tmp_path) for box in sample.boxes.round().tolist()] == [
+        [*BOX[1:]]
+    ] * 2
+
+
 def test_nor_to_a_picture_of_another_type_or_one_that_it_was_copied_from(tmp_path, recwarn):
     picture(tmp_path / "a.png")
     write(tmp_path / "x.csv", "a.jpg,100,10,150,40,cat\na.png,10,20,50,80,cat")

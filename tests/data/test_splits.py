@@ -139,6 +139,11 @@ def test_scoring_takes_the_first_split_with_new_pictures(voc, trained_on, scored
         assert (stems(scoring.data), scoring.left_out) == (scored, left_out)
 
 
+def test_a_new_version_of_a_training_photo_is_not_scored(tmp_path):
+    known = fingerprints(read_dataset(write_folder(tmp_path, "a")))
+    assert stems(for_scoring(read_dataset(write_folder(tmp_path, ["a_flip", "b"])), None, known).data) == "b"
+
+
 def test_what_an_earlier_run_trained_on_does_not_validate(voc):
     data = read_dataset(voc)
     with pytest.warns(UserWarning, match="1 pictures of val are trained on"):

@@ -3,10 +3,36 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pydet.data.finder import Finder
-from pydet.data.formats.labels import Entry
+from pydet.data.formats.labels import Entry, Reference
 from pydet.data.tree import as_path
+
+
+class _Match(NamedTuple):
+    """`said` are the folder names that the label gives, and `actual` those of the picture that it found."""
+
+    entry: Entry
+    image: Path
+    written: str
+    said: frozenset[str]
+    actual: frozenset[str]
+    has_exact_name: bool
+
+    @classmethod
+    def of(cls, entry: Entry, image: Path, reference: Reference, pictures: Finder) -> "_Match":
+        written, near = reference
+        is_another_pictures_file = str(near) == entry.place and near.stem != image.stem
+        is_exact = as_path(written).name in (image.name, image.stem) and not is_another_pictures_file
+        return cls(
+            entry,
+            image,
+            written,
+            pictures.folder_names(near, written),
+            pictures.folder_names(image),
+            is_exact,
+        )
 
 
 def return_borrowed_pictures(entries: Sequence[Entry], pictures: Finder) -> None:
@@ -15,21 +41,18 @@ def return_borrowed_pictures(entries: Sequence[Entry], pictures: Finder) -> None
     If other labels call a folder cam2, those that say cam1 mean another folder. If other labels say a.jpg,
     those that say a.png mean another picture.
     """
-    matches = []
-    called_by_name: dict[Path, set[str]] = defaultdict(set)
-    named_exactly = set()
-    for entry in entries:
-        if entry.image is not None and entry.reference is not None:
-            written, near = entry.reference
-            said, actual = pictures.folder_names(near, written), pictures.folder_names(entry.image)
-            is_exact = as_path(written).name in (entry.image.name, entry.image.stem) and (
-                near.stem == entry.image.stem or str(near) != entry.place
-            )
-            called_by_name[entry.image.parent] |= said & actual
-            named_exactly |= {entry.image} if is_exact else set()
-            matches.append((entry, entry.image, written, said, actual, is_exact))
+    matches = [
+        _Match.of(one, one.image, one.reference, pictures) for one in entries if one.image and one.reference
+    ]
+    called: dict[Path, set[str]] = defaultdict(set)
+    for match in matches:
+        called[match.image.parent] |= match.said & match.actual
+    homes = {match.said for match in matches if match.said == match.actual}
+    named_exactly = {match.image for match in matches if match.has_exact_name}
 
-    for entry, image, written, said, actual, is_exact in matches:
-        means_another_folder = said - actual and called_by_name[image.parent] - said
-        if means_another_folder or (image in named_exactly and not is_exact):
+    for entry, image, written, said, actual, has_exact_name in matches:
+        has_another_folder = bool(said - actual) or said in homes
+        if (has_another_folder and called[image.parent] - said) or (
+            image in named_exactly and not has_exact_name
+        ):
             entry.lacks_picture(written)
