@@ -37,6 +37,7 @@ class Backend final : cuda::Context {
 
   explicit Backend(const Tensor& like) : device_(like), guard_(device_.index) {
     TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device_.index, &stream));
+    cuda::prove_device(device_.index, *this);
   }
 
   Result result(DType dtype, Sizes sizes, bool channels_last = false) const {

@@ -31,6 +31,10 @@ void solve(const RoiAlignBackward& problem, Context& context);
 void solve(const RoiPoolForward& problem, Context& context);
 void solve(const RoiPoolBackward& problem, Context& context);
 
+// On a device's first use, runs a kernel with a known answer and waits for it. It throws if that fails, and
+// does nothing while a graph is being captured.
+void prove_device(int device, Context& context);
+
 // Waits for the stream.
 int64_t read_back(const int64_t* value, Context& context);
 

@@ -19,9 +19,11 @@ constexpr unsigned kAllLanes = ~0u;
 // Work is split until there are about this many blocks: a few for each multiprocessor of a large GPU.
 constexpr int64_t kBlocksToFill = 1024;
 
+// The cause, and the cure where the build does not suit the machine.
+std::string describe(cudaError_t status);
+
 inline void check(cudaError_t status) {
-  if (status != cudaSuccess)
-    throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+  if (status != cudaSuccess) throw std::runtime_error(describe(status));
 }
 
 // Grids have one axis, since the other two stop at 65,535.

@@ -240,12 +240,4 @@ void solve(const Nms& problem, Context& context) {
   });
 }
 
-int64_t read_back(const int64_t* value, Context& context) {
-  const auto stream = static_cast<cudaStream_t>(context.stream);
-  int64_t result = 0;
-  check(cudaMemcpyAsync(&result, value, sizeof result, cudaMemcpyDeviceToHost, stream));
-  check(cudaStreamSynchronize(stream));
-  return result;
-}
-
 }  // namespace pydet::cuda

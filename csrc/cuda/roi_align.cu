@@ -6,35 +6,47 @@
 namespace pydet::cuda {
 namespace {
 
+// The large table, for masks and crops, takes the shared memory that the kernels by channels have their tiles
+// in, and some of the cache.
+constexpr int kSmallTable = 512;
 template <class T>
+constexpr int kLargeTable = (32 << 10) / sizeof(Tap<T>);
+
+template <class T, int kTableSize = kSmallTable>
 struct RoiAlign {
   using Problem = RoiAlignOperands;
   static constexpr bool kHasPlaces = false;
-  static constexpr int kTableSize = 512;
+  static constexpr int kMostBins = kTableSize == kSmallTable ? kRoiThreads : kTableSize / 4;
 
   RoiGeometry<AlignAxis<T>> geometry;
   int stride;  // of the table; 0 if the taps do not fit, and are worked out as they are needed
   int bins_y;
-  int counts[kRoiThreads];  // for the bins along y, then those along x
+  int counts[kMostBins];  // for the bins along y, then those along x
   Tap<T> table[kTableSize];
 
+  PYDET_INLINE static int taps_for_each_bin(const View& pooled) {
+    const int64_t bins = pooled.size[2] + pooled.size[3];
+    return bins <= kMostBins ? kTableSize / int(bins) : 0;
+  }
+
   PYDET_DEVICE void plan(const Problem& problem, int64_t roi) {
-    const int thread = int(threadIdx.x), rows = int(problem.pooled.size[2]);
-    const int64_t bins = problem.pooled.size[2] + problem.pooled.size[3];
-    const int room = bins <= kRoiThreads ? kTableSize / int(bins) : 0;
-    int count = 0;
-    if (thread < bins) {
+    const int rows = int(problem.pooled.size[2]), room = taps_for_each_bin(problem.pooled);
+    const int bins = room ? rows + int(problem.pooled.size[3]) : 1;
+    bool overflows = false;
+    for (int bin = int(threadIdx.x); bin < bins; bin += kRoiThreads) {
       const auto mine = roi_geometry<AlignAxis<T>>(problem, roi);
-      if (thread == 0) geometry = mine, bins_y = rows, stride = room;
-      const AlignAxis<T> axis = thread < rows ? mine.y : mine.x;
-      axis.for_each_tap(thread < rows ? thread : thread - rows, [&](Tap<T> tap) {
-        if (count < room) table[thread * room + count] = tap;
+      if (bin == 0) geometry = mine, bins_y = rows, stride = room;
+      const AlignAxis<T> axis = bin < rows ? mine.y : mine.x;
+      int count = 0;
+      axis.for_each_tap(bin < rows ? bin : bin - rows, [&](Tap<T> tap) {
+        if (count < room) table[bin * room + count] = tap;
         ++count;
       });
-      counts[thread] = count;
+      counts[bin] = count;
+      overflows |= count > room;
     }
-    if (__syncthreads_or(count > room)) {
-      if (thread == 0) stride = 0;
+    if (__syncthreads_or(overflows)) {
+      if (threadIdx.x == 0) stride = 0;
       __syncthreads();
     }
   }
@@ -72,31 +84,21 @@ struct RoiAlign {
   }
 };
 
+// Whether a RoI that covers the map would have more taps than the small table holds.
 template <class T>
-PYDET_DEVICE void add_quad(T* sums, T weight, const Quad<T>& grad) {
-#if __CUDA_ARCH__ >= 900
-  if constexpr (std::is_same_v<T, float>) {
-    atomicAdd(reinterpret_cast<float4*>(sums),
-              {weight * grad[0], weight * grad[1], weight * grad[2], weight * grad[3]});
-  } else
-#endif
-  {
-    PYDET_UNROLL
-    for (int k = 0; k < 4; ++k) atomicAdd(sums + k, weight * grad[k]);
-  }
+bool needs_large_table(const RoiAlignOperands& problem) {
+  const View &map = problem.map, &pooled = problem.pooled;
+  const int64_t side = maximum(ceil_div(map.size[2], pooled.size[2]), ceil_div(map.size[3], pooled.size[3]));
+  const int64_t taps =
+      problem.sampling_ratio > 0 ? minimum<int64_t>(2 * problem.sampling_ratio, side + 2) : side + 2;
+  return taps > RoiAlign<T>::taps_for_each_bin(pooled);
 }
 
-template <class S>
-__global__ void __launch_bounds__(kRoiThreads, 3)
-    spread_by_bins_kernel(RoiAlignOperands problem, View sums, unsigned parts) {
+template <class S, class Operator>
+PYDET_DEVICE void spread_by_bins(const RoiAlignOperands& problem, const Operator& op, const View& sums,
+                                 unsigned roi, unsigned part, unsigned parts) {
   using T = Wide<S>;
-  __shared__ RoiAlign<T> op;
   const View& pooled = problem.pooled;
-  unsigned roi = blockIdx.x;
-  const unsigned part = take(roi, parts);
-  op.plan(problem, roi);
-  if (op.geometry.image < 0) return;
-
   BinLanes::for_each(pooled, part, parts, [&](int64_t channel, int channels, int bin_y, int bin_x) {
     Quad<T> grad;
     PYDET_UNROLL
@@ -112,9 +114,56 @@ __global__ void __launch_bounds__(kRoiThreads, 3)
   });
 }
 
+template <class S, class Operator>
+__global__ void __launch_bounds__(kRoiThreads, 3)
+    spread_by_bins_kernel(RoiAlignOperands problem, View sums, unsigned parts) {
+  __shared__ Operator op;
+  unsigned roi = blockIdx.x;
+  const unsigned part = take(roi, parts);
+  op.plan(problem, roi);
+  if (op.geometry.image >= 0) spread_by_bins<S>(problem, op, sums, roi, part, parts);
+}
+
+// Adds a piece's gradients to one image's sums, so that a warp's atomics fill whole sectors of memory.
+template <class T, int kLanes>
+PYDET_DEVICE void spread_piece(const RoiAlign<T>& op, const ChannelLanes<kLanes>& piece, const T* grads,
+                               const View& pooled, const View& sums) {
+  T* const image = sums.as<T>() + sums.offset(op.geometry.image);
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
+  if constexpr (std::is_same_v<T, float>) {  // One atomic takes a quad.
+    piece.for_each_quad(pooled, [&](int64_t channel, int bin_y, int bin_x, int slot) {
+      constexpr int kNext = ChannelLanes<kLanes>::kNextInQuad;
+      const float4 grad{grads[slot], grads[slot + kNext], grads[slot + 2 * kNext], grads[slot + 3 * kNext]};
+      op.for_each_pixel(bin_y, bin_x, [&](int y, int x, T weight) {
+        atomicAdd(reinterpret_cast<float4*>(image + channel + sums.offset(0, 0, y, x)),
+                  {weight * grad.x, weight * grad.y, weight * grad.z, weight * grad.w});
+      });
+    });
+  } else
+#endif
+  {  // An atomic takes one value, so a lane's four channels lie a row of lanes apart.
+    const int lane = int(threadIdx.x % kLanes), remaining = piece.channels - lane;
+    T* const origin = image + piece.first_channel + lane;
+    piece.for_each_bin(pooled, [&](int bin_y, int bin_x, int bin) {
+      Quad<T> grad;
+      PYDET_UNROLL
+      for (int k = 0; k < 4; ++k)
+        grad[k] = k * kLanes < remaining ? grads[piece.slot(lane + k * kLanes, bin)] : T(0);
+      op.for_each_pixel(bin_y, bin_x, [&](int y, int x, T weight) {
+        PYDET_UNROLL
+        for (int k = 0; k < 4; ++k) {
+          if (k * kLanes < remaining)
+            atomicAdd(origin + sums.offset(0, 0, y, x) + k * kLanes, weight * grad[k]);
+        }
+      });
+    });
+  }
+}
+
 template <class S>
 __global__ void __launch_bounds__(kRoiThreads, 3)
-    spread_by_channels_kernel(RoiAlignOperands problem, View sums, unsigned parts) {
+    spread_by_channels_kernel(RoiAlignOperands problem, View sums, View idle_sums, Busy busy,
+                              unsigned parts) {
   using T = Wide<S>;
   using Lanes = LanesFor<S, RoiAlign<T>>;
   __shared__ RoiAlign<T> op;
@@ -124,19 +173,12 @@ __global__ void __launch_bounds__(kRoiThreads, 3)
   const unsigned part = take(roi, parts);
   op.plan(problem, roi);
   if (op.geometry.image < 0) return;
+  if (!busy.has(op.geometry.image)) return spread_by_bins<S>(problem, op, idle_sums, roi, part, parts);
 
   Lanes::for_each_piece(pooled, part, parts, [&](const Lanes& piece) {
     piece.for_each_element(pooled, roi, [&](int slot, int64_t at) { grads[slot] = T(pooled.as<S>()[at]); });
     __syncthreads();
-    piece.for_each_quad(pooled, [&](int64_t channel, int bin_y, int bin_x, int slot) {
-      Quad<T> grad;
-      PYDET_UNROLL
-      for (int k = 0; k < 4; ++k) grad[k] = grads[slot + k * Lanes::kNextInQuad];
-      T* const origin = sums.as<T>() + sums.offset(op.geometry.image) + channel;
-      op.for_each_pixel(bin_y, bin_x, [&](int y, int x, T weight) {
-        add_quad(origin + sums.offset(0, 0, y, x), weight, grad);
-      });
-    });
+    spread_piece(op, piece, grads, pooled, sums);
     __syncthreads();
   });
 }
@@ -183,23 +225,37 @@ void spread(const RoiAlignBackward& problem, Context& context) {
   }
   if (problem.deterministic) return spread_in_order<S, AlignSpreader<T>>(problem, context);
 
-  const bool by_channels = suits_channel_lanes<S>(problem);
-  const unsigned parts =
-      blocks_per_roi(problem, by_channels ? LanesFor<S, RoiAlign<T>>::pieces(problem.pooled)
-                                          : BinLanes::pieces(problem.pooled));
-  accumulate_into<S>(problem.map, by_channels, context, [&](const View& sums) {
-    launch(context, by_channels ? spread_by_channels_kernel<S> : spread_by_bins_kernel<S>, rois * parts,
-           kRoiThreads, problem, sums, parts);
+  if (suits_channel_lanes<S>(problem, kPixelsForEachAtomic)) {
+    const Busy busy = find_busy_images<S>(problem, kPixelsForEachAtomic, context);
+    const unsigned parts = blocks_per_roi(problem, LanesFor<S, RoiAlign<T>>::pieces(problem.pooled));
+    return accumulate_by_channels<S>(problem.map, busy, context,
+                                     [&](const View& sums, const View& idle_sums) {
+                                       launch(context, spread_by_channels_kernel<S>, rois * parts,
+                                              kRoiThreads, problem, sums, idle_sums, busy, parts);
+                                     });
+  }
+  const auto kernel = needs_large_table<T>(problem) ? spread_by_bins_kernel<S, RoiAlign<T, kLargeTable<T>>>
+                                                    : spread_by_bins_kernel<S, RoiAlign<T>>;
+  const unsigned parts = blocks_per_roi(problem, BinLanes::pieces(problem.pooled));
+  accumulate_into<S>(problem.map, context, [&](const View& sums) {
+    launch(context, kernel, rois * parts, kRoiThreads, problem, sums, parts);
   });
+}
+
+template <class S>
+void pool(const RoiAlignForward& problem, Context& context) {
+  using T = Wide<S>;
+  if (element_count(problem.pooled) == 0) return;
+  if (!suits_channel_lanes<S>(problem, kPixelsForEachRead) && needs_large_table<T>(problem)) {
+    return pool_rois_by_bins<S, RoiAlign<T, kLargeTable<T>>>(problem, context);
+  }
+  pool_rois<S, RoiAlign<T>>(problem, context);
 }
 
 }  // namespace
 
 void solve(const RoiAlignForward& problem, Context& context) {
-  with_storage_type(problem.map.dtype, [&](auto stored) {
-    using S = decltype(stored);
-    pool_rois<S, RoiAlign<Wide<S>>>(problem, context);
-  });
+  with_storage_type(problem.map.dtype, [&](auto stored) { pool<decltype(stored)>(problem, context); });
 }
 
 void solve(const RoiAlignBackward& problem, Context& context) {

@@ -73,16 +73,24 @@ struct ChannelLanes {
   }
   static constexpr int kNextInQuad = kLanes * kBinsPerPass;
 
+  // Calls visit(bin y, bin x, bin) in every lane, for kernels that choose their own channels.
+  template <class Visit>
+  PYDET_DEVICE void for_each_bin(const View& pooled, Visit visit) const {
+    const uint32_t columns = uint32_t(pooled.size[3]);
+    for (int bin = int(threadIdx.x / kLanes); bin < bins; bin += kRoiThreads / kLanes) {
+      const uint32_t number = first_bin + bin;
+      visit(int(number / columns), int(number % columns), bin);
+    }
+  }
+
   // Calls visit(first channel, bin y, bin x, slot of that channel).
   template <class Visit>
   PYDET_DEVICE void for_each_quad(const View& pooled, Visit visit) const {
     const int channel = 4 * int(threadIdx.x % kLanes);
-    const uint32_t columns = uint32_t(pooled.size[3]);
     if (channel >= channels) return;
-    for (int bin = int(threadIdx.x / kLanes); bin < bins; bin += kRoiThreads / kLanes) {
-      const uint32_t number = first_bin + bin;
-      visit(first_channel + channel, int(number / columns), int(number % columns), slot(channel, bin));
-    }
+    for_each_bin(pooled, [&](int bin_y, int bin_x, int bin) {
+      visit(first_channel + channel, bin_y, bin_x, slot(channel, bin));
+    });
   }
 
   // Calls visit(slot, offset in `pooled`), with lanes on adjacent elements of it.

@@ -23,16 +23,10 @@ PYDET_DEVICE Pooled<T> pool_or_nan(const Operator& op, int bin_y, int bin_x, Rea
 }
 
 template <class S, class Operator>
-__global__ void __launch_bounds__(kRoiThreads, 4)
-    pool_by_bins_kernel(typename Operator::Problem problem, unsigned parts) {
+PYDET_DEVICE void pool_by_bins(const typename Operator::Problem& problem, const Operator& op, unsigned roi,
+                               unsigned part, unsigned parts) {
   using T = Wide<S>;
-  __shared__ Operator op;
   const View &map = problem.map, &pooled = problem.pooled;
-  unsigned roi = blockIdx.x;
-  const unsigned part = take(roi, parts);
-  op.plan(problem, roi);
-  if (op.geometry.image == kOtherLevel) return;
-
   BinLanes::for_each(pooled, part, parts, [&](int64_t channel, int channels, int bin_y, int bin_x) {
     const int64_t origin = map.offset(op.geometry.image, channel);
     const Pooled<T> result = pool_or_nan<T>(op, bin_y, bin_x, [&](int y, int x) {
@@ -52,23 +46,35 @@ __global__ void __launch_bounds__(kRoiThreads, 4)
   });
 }
 
+template <class S, class Operator>
+__global__ void __launch_bounds__(kRoiThreads, 4)
+    pool_by_bins_kernel(typename Operator::Problem problem, unsigned parts) {
+  __shared__ Operator op;
+  unsigned roi = blockIdx.x;
+  const unsigned part = take(roi, parts);
+  op.plan(problem, roi);
+  if (op.geometry.image != kOtherLevel) pool_by_bins<S>(problem, op, roi, part, parts);
+}
+
 // Half a warp to a bin where a whole one's tile would not fit in shared memory.
 template <class S, class Operator>
 using LanesFor = ChannelLanes<sizeof(Wide<S>) == 4 && !Operator::kHasPlaces ? kWarp : kWarp / 2>;
 
+// `map` has channel quads, and holds the busy images.
 template <class S, class Operator>
 __global__ void __launch_bounds__(kRoiThreads, 4)
-    pool_by_channels_kernel(typename Operator::Problem problem, unsigned parts) {
+    pool_by_channels_kernel(typename Operator::Problem problem, View map, Busy busy, unsigned parts) {
   using T = Wide<S>;
   using Lanes = LanesFor<S, Operator>;
   __shared__ Operator op;
   __shared__ T values[Lanes::kTileSize];
   __shared__ int32_t places[Operator::kHasPlaces ? Lanes::kTileSize : 1];
-  const View &map = problem.map, &pooled = problem.pooled;
+  const View& pooled = problem.pooled;
   unsigned roi = blockIdx.x;
   const unsigned part = take(roi, parts);
   op.plan(problem, roi);
   if (op.geometry.image == kOtherLevel) return;
+  if (!busy.has(op.geometry.image)) return pool_by_bins<S>(problem, op, roi, part, parts);
 
   Lanes::for_each_piece(pooled, part, parts, [&](const Lanes& piece) {
     piece.for_each_quad(pooled, [&](int64_t channel, int bin_y, int bin_x, int slot) {
@@ -94,20 +100,26 @@ __global__ void __launch_bounds__(kRoiThreads, 4)
 }
 
 template <class S, class Operator>
-void pool_rois(typename Operator::Problem problem, Context& context) {
+void pool_rois_by_bins(const typename Operator::Problem& problem, Context& context) {
+  const unsigned parts = blocks_per_roi(problem, BinLanes::pieces(problem.pooled));
+  launch(context, pool_by_bins_kernel<S, Operator>, problem.pooled.size[0] * parts, kRoiThreads, problem,
+         parts);
+}
+
+template <class S, class Operator>
+void pool_rois(const typename Operator::Problem& problem, Context& context) {
   if (element_count(problem.pooled) == 0) return;
-  const int64_t rois = problem.pooled.size[0];
-  if (!suits_channel_lanes<S>(problem)) {
-    const unsigned parts = blocks_per_roi(problem, BinLanes::pieces(problem.pooled));
-    return launch(context, pool_by_bins_kernel<S, Operator>, rois * parts, kRoiThreads, problem, parts);
-  }
-  if (!has_channel_quads<S>(problem.map)) {
-    const View transposed = workspace_like<S>(problem.map, true, context);
-    relayout<S, S>(problem.map, transposed, context);
-    problem.map = transposed;
+  if (!suits_channel_lanes<S>(problem, kPixelsForEachRead))
+    return pool_rois_by_bins<S, Operator>(problem, context);
+  const Busy busy = find_busy_images<S>(problem, kPixelsForEachRead, context);
+  View map = problem.map;
+  if (!has_channel_quads<S>(map)) {
+    map = workspace_like<S>(map, true, context);
+    relayout<S, S>(problem.map, {}, busy, map, context);
   }
   const unsigned parts = blocks_per_roi(problem, LanesFor<S, Operator>::pieces(problem.pooled));
-  launch(context, pool_by_channels_kernel<S, Operator>, rois * parts, kRoiThreads, problem, parts);
+  launch(context, pool_by_channels_kernel<S, Operator>, problem.pooled.size[0] * parts, kRoiThreads, problem,
+         map, busy, parts);
 }
 
 }  // namespace

@@ -107,7 +107,7 @@ void spread(const RoiPoolBackward& problem, Context& context) {
   if (problem.deterministic) return spread_in_order<S, PoolSpreader<Wide<S>>>(problem, context);
 
   const unsigned parts = blocks_per_roi(problem, BinLanes::pieces(problem.pooled));
-  accumulate_into<S>(problem.map, false, context, [&](const View& sums) {
+  accumulate_into<S>(problem.map, context, [&](const View& sums) {
     launch(context, spread_maxima_kernel<S>, rois * parts, kRoiThreads, problem, sums, parts);
   });
 }

@@ -1,14 +1,14 @@
-// Soft NMS is serial within a label, so labels are dealt out to blocks. A block repeatedly takes its best
-// candidate and lowers the scores of those of the same label that it overlaps.
+// Soft NMS is serial within a cluster of overlapping boxes, so clusters are dealt out to blocks. A block
+// repeatedly takes its best candidate and lowers the scores of those of the same label that it overlaps.
 #include "common/ranking.h"
 #include "common/suppression.h"
-#include "cuda/launch.cuh"
+#include "cuda/clusters.cuh"
 
 namespace pydet::cuda {
 namespace {
 
 constexpr int kThreads = 512;
-constexpr unsigned kLabelBlocks = 127;
+constexpr int64_t kMostBlocks = 251, kBoxesForEachBlock = 32;
 
 template <class T>
 struct alignas(16) Member {
@@ -37,18 +37,20 @@ PYDET_DEVICE Choice<T> best_of_warp(Choice<T> mine) {
 }
 
 // `members` and `scores` have room for all boxes, and `used` counts how much of it blocks have claimed.
+// Without `clusters`, each label counts as one.
 template <class T>
 __global__ void __launch_bounds__(kThreads, 1)
-    soft_nms_kernel(SoftNms problem, Member<T>* members, T* scores, unsigned* used) {
+    soft_nms_kernel(SoftNms problem, const uint32_t* clusters, Member<T>* members, T* scores,
+                    unsigned* used) {
   __shared__ unsigned size, filled, first;
   __shared__ Choice<T> choices[2][kThreads / kWarp];
   const ScoreDecay<T> decay(problem);
   const auto for_each_of_mine = [&](auto visit) {
     for (uint32_t index = threadIdx.x; index < problem.boxes.size[1]; index += kThreads) {
-      const int64_t label = problem.label_of(index);
-      if (uint64_t(label) % kLabelBlocks != blockIdx.x) continue;
+      const uint32_t cluster = clusters ? clusters[index] : uint32_t(problem.label_of(index));
+      if (cluster % gridDim.x != blockIdx.x) continue;
       const T score = decay.admit(problem.scores.read<T>(problem.scores.offset(0, index)));
-      if (score > 0) visit(index, label, score);
+      if (score > 0) visit(index, problem.label_of(index), score);
     }
   };
 
@@ -105,7 +107,11 @@ void solve(const SoftNms& problem, Context& context) {
     unsigned* const used = context.allocate<unsigned>(1);
     fill_bytes(context, used, 1, 0);
     fill_bytes(context, static_cast<T*>(problem.result), size, 0);
-    launch(context, soft_nms_kernel<T>, problem.labels.data ? kLabelBlocks : 1, kThreads, problem,
+    const bool is_worth_it = size > 2 * kBoxesForEachBlock && size <= kMostClustered;
+    const uint32_t* const clusters = is_worth_it ? find_clusters<T>(problem, context) : nullptr;
+    const int64_t blocks =
+        clusters || problem.labels.data ? minimum(size / kBoxesForEachBlock | 1, kMostBlocks) : 1;
+    launch(context, soft_nms_kernel<T>, blocks, kThreads, problem, clusters,
            context.allocate<Member<T>>(size), context.allocate<T>(size), used);
   });
 }

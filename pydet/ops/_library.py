@@ -7,9 +7,8 @@ import torch
 _PACKAGE = Path(__file__).resolve().parents[1]
 _INSTRUCTION_SETS = ("baseline", "avx2", "neon")
 _REBUILD_WITH_CUDA = (
-    "With a CUDA toolkit of the same major version as torch's, run "
-    "`pip install ninja 'setuptools>=70.1' && PYDET_CUDA=1 pip install --no-build-isolation .` "
-    "in pydet's source folder."
+    "Install a CUDA toolkit from 12.0 on that is no newer than the CUDA version that nvidia-smi shows, "
+    "and run `PYDET_CUDA=1 pip install .` in pydet's source folder."
 )
 
 
@@ -61,6 +60,7 @@ def _load_cuda_kernels(package: Path) -> str | None:
 
 _load_cpu_kernels(_PACKAGE)  # first, since it defines the schemas
 _CUDA_PROBLEM = _load_cuda_kernels(_PACKAGE)
+_verdicts: dict[int, str | None] = {}
 
 
 def instruction_set() -> str:
@@ -71,3 +71,27 @@ def instruction_set() -> str:
 def cuda_problem() -> str | None:
     """None when the CUDA kernels are loaded; otherwise why they are not, and the cure."""
     return _CUDA_PROBLEM
+
+
+def device_problem(index: int) -> str | None:
+    """None once a kernel has given the right answer on this GPU; otherwise why none can, and the cure.
+
+    It must not be called while a graph is being captured, unless `is_judged(index)`.
+    """
+    if index not in _verdicts:
+        try:
+            if not (problem := cuda_problem()):
+                nothing = torch.empty(0, 4, device=torch.device("cuda", index))
+                torch.ops.pydet.box_iou.inference(
+                    nothing, nothing, 0, 0, 0.0
+                )  # Any first call runs the proof.
+        except torch.OutOfMemoryError:
+            return "the GPU's memory is full."  # for now
+        except (RuntimeError, AssertionError) as error:  # The second is torch's, if it cannot start CUDA.
+            problem = " ".join(str(error).split("\nException raised from")[0].split())
+        _verdicts[index] = problem
+    return _verdicts[index]
+
+
+def is_judged(index: int) -> bool:
+    return index in _verdicts

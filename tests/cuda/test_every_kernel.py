@@ -99,6 +99,14 @@ def test_roi(check, g, name, layout, channels, regions):
     check(*(with_gradients(pooler, 1) for pooler in poolers), features, rois, gradient)
 
 
+def test_roi_with_an_image_that_has_too_few_to_be_transposed(check, g):
+    features, gradient = torch.randn(2, 32, 30, 40, generator=g), torch.randn(14, 32, 7, 7, generator=g)
+    rois = workloads.rois(14, 1, g, largest=800)
+    rois[0, 0] = 1
+    poolers = both("roi_align", output_size=7, spatial_scale=1 / 32)
+    check(*(with_gradients(pooler, 1) for pooler in poolers), features, rois, gradient)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 @pytest.mark.parametrize(("channels", "regions"), [(3, 2), (40, 24)])
 @pytest.mark.usefixtures("either_backward")

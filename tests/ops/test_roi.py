@@ -209,3 +209,24 @@ def test_deterministic_gradients_are_bitwise_repeatable(device, name, options, l
         first, second = (torch.autograd.grad(pooled, leaf, upstream, retain_graph=True)[0] for _ in range(2))
     assert torch.equal(first, second)
     assert first.stride() == leaf.stride()
+
+
+@each_variant
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_images_with_many_few_and_no_rois(device, name, options, dtype):
+    """CUDA transposes only the maps that have many."""
+    g = rng()
+    features = torch.randn(3, 36, 14, 15, generator=g).to(device, dtype)
+    corners = 8 * torch.rand(46, 2, generator=g)
+    images = torch.tensor([2.0] * 20 + [0.0] + [2.0] * 25)
+    rois = torch.column_stack([images, corners, corners + 1 + 5 * torch.rand(46, 2, generator=g)])
+    assert_agrees(name, reference, features, rois.to(device), (2, 2), **options)
+
+
+@pytest.mark.parametrize(
+    ("size", "map_size"), [((28, 28), (300, 280)), ((130, 120), (20, 30)), ((1, 1), (3, 2200))]
+)
+def test_masks_and_crops_whose_taps_are_many(device, size, map_size):
+    features = torch.rand(1, 1, *map_size, generator=rng()).to(device)
+    rois = torch.tensor([[0, 0.5, 0.25, map_size[1] - 1, map_size[0]], [0, 2, 1, 9, 3]], device=device)
+    assert_agrees("roi_align", reference, features, rois, size)

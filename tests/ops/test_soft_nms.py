@@ -109,3 +109,14 @@ def test_the_inputs_are_left_alone_and_no_graph_is_built(device):
     _, lowered = ops.soft_nms(boxes.requires_grad_(), scores.requires_grad_())
     assert scores.tolist() == [1, 0.5]
     assert not lowered.requires_grad
+
+
+@each_method
+def test_chains_in_which_each_box_overlaps_only_its_neighbours(device, method):
+    """CUDA gives each chain to one block, and must find all its links in whatever order they come."""
+    g = rng()
+    place = torch.randperm(300, generator=g)
+    left, top = 4.0 * (place % 60), 20.0 * (place // 60)
+    boxes, scores = torch.stack([left, top, left + 10, top + 10], 1), torch.rand(300, generator=g)
+    found = ops.soft_nms(boxes.to(device), scores.to(device), method=method)
+    torch.testing.assert_close(found, reference.soft_nms(boxes, scores, method=method), check_device=False)

@@ -36,7 +36,7 @@ def test_the_reason_recorded_by_the_build_is_quoted(package):
     (package / "_cuda_omitted.txt").write_text("PYDET_CUDA=0 was set")
     problem = _library._load_cuda_kernels(package)
     assert "built without CUDA kernels because PYDET_CUDA=0 was set." in problem
-    assert "PYDET_CUDA=1 pip install --no-build-isolation ." in problem
+    assert "PYDET_CUDA=1 pip install ." in problem
 
 
 def test_a_missing_cuda_library(package):

@@ -33,7 +33,17 @@ struct dim3 {
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
-enum cudaError_t { cudaSuccess = 0, cudaErrorInvalidConfiguration = 9 };
+#define CUDART_VERSION 12080
+
+enum cudaError_t {
+  cudaSuccess = 0,
+  cudaErrorInvalidConfiguration = 9,
+  cudaErrorInsufficientDriver = 35,
+  cudaErrorInvalidDeviceFunction = 98,
+  cudaErrorNoKernelImageForDevice = 209,
+  cudaErrorUnsupportedPtxVersion = 222,
+};
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone = 0, cudaStreamCaptureStatusActive = 1 };
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost = 2 };
 using cudaStream_t = struct CUstream_st*;
 
@@ -49,6 +59,7 @@ struct cudaLaunchConfig_t {
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status);
 const char* cudaGetErrorString(cudaError_t error);
 
 namespace emulator {
@@ -177,6 +188,11 @@ inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 template <typename T>
 T atomicAdd(T* address, decltype(+T()) value) {
   return emulator::atomically(address, [value](T old) { return old + value; });
+}
+
+template <typename T>
+T atomicExch(T* address, decltype(+T()) value) {
+  return emulator::atomically(address, [value](T) { return value; });
 }
 
 template <typename T>

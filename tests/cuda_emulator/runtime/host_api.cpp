@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "runtime/counters.h"
 #include "runtime/report.h"
 #include "runtime/scheduler.h"
 
@@ -20,6 +21,10 @@ constexpr size_t kMaxParameterBytes = 4096;
 CUstream_st current_stream;
 thread_local int device_guards = 0;
 thread_local std::string last_refusal;
+
+// What the tests can make of the device.
+cudaError_t launch_error = cudaSuccess;
+bool ignores_launches = false, capturing = false;
 
 void check_stream(const char* call, cudaStream_t stream) {
   if (stream != &current_stream) fail(format("%s on a stream that is not torch's current one", call));
@@ -38,6 +43,8 @@ bool gpu_accepts(dim3 grid, dim3 block, size_t parameter_bytes) {
 
 cudaError_t launch(const cudaLaunchConfig_t& config, const Kernel& kernel) {
   check_stream("launch", config.stream);
+  if (launch_error != cudaSuccess) last_refusal = format("planted error %d", launch_error);
+  if (launch_error != cudaSuccess || ignores_launches) return launch_error;
   if (config.dynamicSmemBytes != 0) fail("dynamic shared memory is not emulated");
   const dim3 grid = config.gridDim, block = config.blockDim;
   if (!gpu_accepts(grid, block, kernel.parameter_bytes)) {
@@ -57,6 +64,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const Kernel& kernel) {
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
   emulator::check_stream("memset", stream);
   std::memset(to, value, bytes);
+  emulator::counters::memory_set(bytes);
   return cudaSuccess;
 }
 
@@ -68,7 +76,21 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   emulator::check_stream("wait", stream);
+  if (emulator::capturing) emulator::fail("wait while a graph is being captured");
   return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  emulator::check_stream("query", stream);
+  *status = emulator::capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+extern "C" [[gnu::visibility("default")]] void emulator_set_device(int launch_error, bool ignores_launches,
+                                                                   bool capturing) {
+  emulator::launch_error = cudaError_t(launch_error);
+  emulator::ignores_launches = ignores_launches;
+  emulator::capturing = capturing;
 }
 
 const char* cudaGetErrorString(cudaError_t error) {

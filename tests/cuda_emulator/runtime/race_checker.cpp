@@ -5,6 +5,7 @@
 // ThreadSanitizer's own library is not linked.
 #include "runtime/race_checker.h"
 
+#include "runtime/counters.h"
 #include "runtime/report.h"
 #include "runtime/scheduler.h"
 #include "runtime/shadow.h"
@@ -80,6 +81,9 @@ void record(const char* address, size_t bytes, const void* return_address) {
   if (!in_kernel || on_thread_stack(address)) return;
 
   const bool shared = __bss_start <= address && address < _end;
+  // The library's own variables, such as threadIdx, are in registers on a GPU.
+  if (address < __ehdr_start || address >= _end)
+    counters::global_access(counters::Access(kind), address, bytes, return_address);
   const uint64_t call_offset = static_cast<const char*>(return_address) - 1 - __ehdr_start;
   const Access access{now, static_cast<uint64_t>(running_thread), call_offset};
   const auto must_follow = [&](Access earlier, Kind earlier_kind) {
@@ -148,6 +152,13 @@ DEFINE_HOOKS(8, 8)
 DEFINE_HOOKS(16, 16)
 DEFINE_HOOKS(_range, bytes, size_t bytes)
 void __tsan_init() {}
+// For the host's code in .cu files.
+uint8_t __tsan_atomic8_load(const uint8_t* address, int) {
+  return __atomic_load_n(address, __ATOMIC_SEQ_CST);
+}
+void __tsan_atomic8_store(uint8_t* address, uint8_t value, int) {
+  __atomic_store_n(address, value, __ATOMIC_SEQ_CST);
+}
 void __tsan_vptr_update(void**, void*) {}
 }
 

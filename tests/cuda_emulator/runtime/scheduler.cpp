@@ -10,6 +10,7 @@
 #include <random>
 #include <vector>
 
+#include "runtime/counters.h"
 #include "runtime/fiber.h"
 #include "runtime/race_checker.h"
 #include "runtime/report.h"
@@ -100,6 +101,7 @@ void release_barrier_if_complete() {
   barrier.waiting = 0;
   barrier.result = std::exchange(barrier.any_predicate, false);
   race_checker::block_synchronized();
+  counters::block_synchronized();
   wake_block();
 }
 
@@ -171,6 +173,7 @@ void run_block() {
     warps[warp].alive = ~0u >> (kWarpSize - lanes);
   }
   race_checker::block_started();
+  counters::block_started();
   wake_block();
   host.switch_to(next_fiber());
 }
@@ -194,6 +197,7 @@ void run_grid(dim3 grid_shape, dim3 block_shape, const Kernel& launched) {
     run_block();
   }
   race_checker::launch_ended();
+  counters::launch_ended();
 }
 
 int lane() { return running_thread % kWarpSize; }
