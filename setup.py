@@ -7,6 +7,7 @@ selective search, an ordinary Python extension that links no torch.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import shlex
@@ -25,11 +26,18 @@ COMMON_FLAGS = ["-std=c++17", "-O3", "-DTORCH_TARGET_VERSION=0x020a000000000000"
 HOST_FLAGS = ["-g0", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
 DEVICE_FLAGS = ["--fmad=false", "--expt-relaxed-constexpr"]
 
+OLDEST_TOOLKIT = (12, 0)
+USUAL_TOOLKITS = Path("/usr/local")
+CAPABILITY = (75, 76)  # The driver's attributes for the major and the minor number of an architecture.
+
 # For builds that see no GPU. A binary also runs on later minor versions, and the PTX on any later GPU.
 DEFAULT_ARCHITECTURES = ["7.0", "7.5", "8.0", "9.0+PTX", "10.0", "12.0"]
 
 # Left beside the libraries when there is no CUDA library; pydet/ops/_library.py quotes it.
 OMISSION_NOTE = "_cuda_omitted.txt"
+
+
+Version = tuple[int, int]
 
 
 class NoCuda(Exception):
@@ -39,9 +47,21 @@ class NoCuda(Exception):
 @dataclass(frozen=True)
 class Toolkit:
     home: Path
-    version: str
+    version: Version
     library_dirs: list[str]
-    default_architectures: list[str]
+    architectures: list[Version]
+
+
+@dataclass(frozen=True)
+class Driver:
+    """`version` is the newest CUDA that it supports. `gpus` are the visible ones' architectures."""
+
+    version: Version
+    gpus: list[Version]
+
+
+def dotted(version: Version) -> str:
+    return "{}.{}".format(*version)
 
 
 def switch(name: str) -> bool | None:
@@ -52,16 +72,18 @@ def switch(name: str) -> bool | None:
     return value == "1" if value else None
 
 
-def find_nvcc() -> str:
+def find_compilers() -> list[str]:
+    """The toolkit that the environment names, and else the one on PATH and those in the usual place."""
     if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        nvcc = shutil.which("nvcc", path=Path(home, "bin"))
+        found = [shutil.which("nvcc", path=Path(home, "bin"))]
         places = f"in {Path(home, 'bin')}, where CUDA_HOME or CUDA_PATH points"
     else:
-        nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-        places = "on PATH or in /usr/local/cuda"
-    if nvcc is None:
+        homes = [USUAL_TOOLKITS / "cuda", *sorted(USUAL_TOOLKITS.glob("cuda-*"), reverse=True)]
+        found = [shutil.which("nvcc"), *(shutil.which("nvcc", path=home / "bin") for home in homes)]
+        places = f"on PATH or in {USUAL_TOOLKITS}/cuda"
+    if not any(found):
         raise NoCuda(f"no CUDA toolkit was found (there is no nvcc {places})")
-    return nvcc
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def inspect_toolkit(nvcc: str) -> Toolkit:
@@ -78,29 +100,71 @@ def inspect_toolkit(nvcc: str) -> Toolkit:
     host_compiler = ["-ccbin", os.environ["CC"]] if "CC" in os.environ else []
     trace = ask("--verbose", *host_compiler, "-E", "-x", "cu", os.devnull, "-o", os.devnull)
     settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", trace, re.MULTILINE))
-    targets = ask("--list-gpu-arch").split()
+    targets = re.findall(r"compute_(\d+)\b", ask("--list-gpu-arch"))
+    major, minor = re.findall(r"release (\d+)\.(\d+)", ask("--version"))[0]
     return Toolkit(
         home=Path(settings["_HERE_"]).parent,
-        version=re.findall(r"release (\d+\.\d+)", ask("--version"))[0],
+        version=(int(major), int(minor)),
         library_dirs=[flag[2:] for flag in shlex.split(settings["LIBRARIES"]) if flag.startswith("-L")],
-        default_architectures=[
-            name
-            for name in DEFAULT_ARCHITECTURES
-            if "compute_" + name.removesuffix("+PTX").replace(".", "") in targets
-        ],
+        architectures=sorted(divmod(int(number), 10) for number in targets),
     )
 
 
-def matching_toolkit() -> Toolkit:
+def ask_driver() -> Driver | None:
+    """Not through torch, since the one that pip builds against may be too new for the driver."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+
+    def ask(function: str, *arguments: int) -> int:
+        answer = ctypes.c_int()
+        getattr(cuda, function)(ctypes.byref(answer), *arguments)
+        return answer.value
+
+    if cuda.cuInit(0) != 0:
+        return None
+    devices = [ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount"))]
+    gpus = {tuple(ask("cuDeviceGetAttribute", part, device) for part in CAPABILITY) for device in devices}
+    version = ask("cuDriverGetVersion")
+    return Driver((version // 1000, version % 1000 // 10), sorted(gpus))
+
+
+def check_suits(toolkit: Toolkit, driver: Driver | None) -> None:
+    """A driver runs what any toolkit of its own or an older major version has built."""
+    named = f"the toolkit in {toolkit.home} is CUDA {dotted(toolkit.version)}"
+    if toolkit.version < OLDEST_TOOLKIT:
+        raise NoCuda(f"{named}, which is older than {dotted(OLDEST_TOOLKIT)}")
+    if driver and toolkit.version[0] > driver.version[0]:
+        raise NoCuda(f"{named}, but the driver supports only up to CUDA {dotted(driver.version)}")
+    if driver and driver.gpus and driver.gpus[-1] < toolkit.architectures[0]:
+        raise NoCuda(f"{named}, which no longer supports a GPU of architecture {dotted(driver.gpus[-1])}")
+
+
+def suitable_toolkit() -> Toolkit:
+    """The first that suits the driver, whichever CUDA version torch was built for."""
     if torch.version.cuda is None:
         raise NoCuda(f"the build ran against torch {torch.__version__}, which has no CUDA")
-    toolkit = inspect_toolkit(find_nvcc())
-    if toolkit.version.split(".")[0] != torch.version.cuda.split(".")[0]:
-        raise NoCuda(
-            f"the toolkit in {toolkit.home} is CUDA {toolkit.version}, but the build ran against "
-            f"torch {torch.__version__}, which is for CUDA {torch.version.cuda}"
-        )
-    return toolkit
+    driver, reasons = ask_driver(), []
+    for nvcc in find_compilers():
+        try:
+            toolkit = inspect_toolkit(nvcc)
+            check_suits(toolkit, driver)
+        except NoCuda as reason:
+            reasons.append(reason)
+        else:
+            return toolkit
+    raise reasons[0]
+
+
+def architectures(toolkit: Toolkit, driver: Driver | None) -> list[str]:
+    """A GPU that is newer than the toolkit runs the PTX of the newest architecture below its own."""
+    gpus = [gpu for gpu in driver.gpus if gpu >= toolkit.architectures[0]] if driver else []
+    if not gpus:
+        known = set(map(dotted, toolkit.architectures))
+        return [name for name in DEFAULT_ARCHITECTURES if name.removesuffix("+PTX") in known]
+    nearest = {max(known for known in toolkit.architectures if known <= gpu) for gpu in gpus}
+    return [f"{dotted(architecture)}+PTX" for architecture in sorted(nearest)]
 
 
 def choose_toolkit() -> Toolkit:
@@ -109,13 +173,12 @@ def choose_toolkit() -> Toolkit:
     if wanted is False:
         raise NoCuda("PYDET_CUDA=0 was set")
     try:
-        return matching_toolkit()
+        return suitable_toolkit()
     except NoCuda as reason:
         if wanted:
             raise SystemExit(
-                f"PYDET_CUDA=1 asks for the CUDA kernels, but {reason}. They need a torch with CUDA and a "
-                "toolkit of the same major version. pip builds against the newest torch unless it is given "
-                "--no-build-isolation; see docs/install.md."
+                f"PYDET_CUDA=1 asks for the CUDA kernels, but {reason}. They need a torch with CUDA, and a "
+                "toolkit from 12.0 on that suits the driver; see docs/install.md."
             ) from None
         raise
 
@@ -159,8 +222,10 @@ def search_module() -> Extension:
 def cuda_library(toolkit: Toolkit) -> Extension:
     # torch takes both from these globals, and guesses wrongly behind a wrapper script or without a GPU.
     cpp_extension.CUDA_HOME = str(toolkit.home)
-    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
-        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(toolkit.default_architectures)
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(architectures(toolkit, ask_driver()))
+    # torch wants its own CUDA version. This library has its own runtime, and shares only the stable ABI.
+    cpp_extension._check_cuda_version = lambda *_: None
 
     # Not CUDAExtension, which links the shared runtime and so ties the wheel to one CUDA version of torch.
     return cpp_extension.CppExtension(

@@ -1,9 +1,12 @@
 """When setup.py builds the CUDA library, and what it says when it does not. nvcc is a stand-in script."""
 
+import ctypes
+import importlib.util
 import os
-import runpy
+import shutil
+import subprocess
+import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -37,19 +40,58 @@ def home(tmp_path):
 
 @pytest.fixture
 def setup(home, monkeypatch):
-    """setup.py's names, on a machine with that toolkit, a torch for CUDA 12.8 and no GPU."""
+    """setup.py's names, on a machine with that toolkit, a torch for CUDA 13.0 and no GPU."""
     for name in SWITCHES:
         monkeypatch.setenv(name, "")
     monkeypatch.setenv("PATH", str(home / "bin"))
-    monkeypatch.setattr(torch.version, "cuda", "12.8")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(cpp_extension, "_check_cuda_version", cpp_extension._check_cuda_version)
     monkeypatch.setattr(cpp_extension, "CUDA_HOME", None)
-    return SimpleNamespace(**runpy.run_path(str(SETUP)))
+    spec = importlib.util.spec_from_file_location("setup", SETUP)
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, "setup", module)
+    spec.loader.exec_module(module)
+    module.USUAL_TOOLKITS, module.real_ask_driver, module.ask_driver = (
+        home.parent,
+        module.ask_driver,
+        lambda: None,
+    )
+    return module
 
 
-def test_a_toolkit_of_the_same_major_version_is_used(setup, home):
+DRIVER = """
+int cuInit(unsigned flags) { return 0; }
+int cuDriverGetVersion(int* version) { *version = 12040; return 0; }
+int cuDeviceGetCount(int* count) { *count = 2; return 0; }
+int cuDeviceGet(int* device, int index) { *device = 10 + index; return 0; }
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  *value = attribute == 75 ? (device == 10 ? 8 : 7) : attribute == 76 ? (device == 10 ? 6 : 5) : -1;
+  return 0;
+}
+"""
+COMPILER = shutil.which("cc")
+SEARCH_PATH = os.environ["PATH"]
+
+
+@pytest.mark.skipif(COMPILER is None, reason="needs a C compiler")
+def test_the_driver_is_asked_directly(setup, tmp_path, monkeypatch):
+    command = [COMPILER, "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "driver.so"]
+    subprocess.run(command, input=DRIVER, text=True, check=True, env={"PATH": SEARCH_PATH})
+    driver = ctypes.CDLL(str(tmp_path / "driver.so"))
+    monkeypatch.setattr(ctypes, "CDLL", {"libcuda.so.1": driver}.__getitem__)
+    assert setup.real_ask_driver() == setup.Driver((12, 4), [(7, 5), (8, 6)])
+
+
+def test_a_toolkit_that_is_too_new_for_the_driver_gives_way_to_another(setup, home, tmp_path):
+    setup.ask_driver = lambda: setup.Driver((12, 2), [(8, 0)])
+    write_script(home / "bin" / "nvcc", NVCC.format(version="13.0", home=home))
+    write_script(tmp_path / "cuda-12.6/bin/nvcc", NVCC.format(version="12.6", home=tmp_path / "cuda-12.6"))
+    assert setup.choose_toolkit().version == (12, 6)
+
+
+def test_a_toolkit_of_another_version_than_torchs_is_used(setup, home):
     toolkit = setup.choose_toolkit()
-    assert (toolkit.home, toolkit.version) == (home, "12.4")
+    assert (toolkit.home, toolkit.version) == (home, (12, 4))
 
 
 def test_a_wrapper_script_leads_to_the_real_toolkit(setup, home, tmp_path, monkeypatch):
@@ -64,19 +106,25 @@ def test_cuda_home_wins_over_path(setup, tmp_path, monkeypatch):
     other = tmp_path / "other"
     write_script(other / "bin" / "nvcc", NVCC.format(version="12.9", home=other))
     monkeypatch.setenv("CUDA_HOME", str(other))
-    assert setup.choose_toolkit().version == "12.9"
+    assert setup.choose_toolkit().version == (12, 9)
 
 
-@pytest.fixture(params=["no toolkit", "other version", "cpu torch", "broken nvcc"])
+@pytest.fixture(params=["no toolkit", "old toolkit", "old driver", "old gpu", "cpu torch", "broken nvcc"])
 def obstacle(request, setup, home, tmp_path, monkeypatch):
     """Puts one thing in the way of a CUDA build, and gives the words that must explain it."""
     match request.param:
         case "no toolkit":
             monkeypatch.setenv("CUDA_HOME", str(tmp_path / "nowhere"))
             return "no nvcc in .*nowhere"
-        case "other version":
-            monkeypatch.setattr(torch.version, "cuda", "13.0")
-            return r"is CUDA 12\.4, but .* is for CUDA 13\.0"
+        case "old toolkit":
+            write_script(home / "bin" / "nvcc", NVCC.format(version="11.8", home=home))
+            return r"is CUDA 11\.8, which is older than 12\.0"
+        case "old driver":
+            setup.ask_driver = lambda: setup.Driver((11, 4), [(8, 0)])
+            return r"is CUDA 12\.4, but the driver supports only up to CUDA 11\.4"
+        case "old gpu":
+            setup.ask_driver = lambda: setup.Driver((12, 4), [(6, 1)])
+            return r"no longer supports a GPU of architecture 6\.1"
         case "cpu torch":
             monkeypatch.setattr(torch.version, "cuda", None)
             return "which has no CUDA"
@@ -92,7 +140,7 @@ def test_an_obstacle_gives_a_cpu_only_build(setup, obstacle):
 
 def test_an_obstacle_is_an_error_when_cuda_is_forced_on(setup, obstacle, monkeypatch):
     monkeypatch.setenv("PYDET_CUDA", "1")
-    with pytest.raises(SystemExit, match=f"{obstacle}.*--no-build-isolation"):
+    with pytest.raises(SystemExit, match=f"{obstacle}.*suits the driver"):
         setup.choose_toolkit()
 
 
@@ -109,15 +157,16 @@ def test_a_misspelt_switch_is_refused(setup, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("asked", "gpu", "built"),
+    ("asked", "gpus", "built"),
     [
-        pytest.param("", False, "7.0;7.5;8.0;9.0+PTX", id="the defaults that nvcc knows"),
-        pytest.param("8.6", False, "8.6", id="the user's list"),
-        pytest.param("", True, "", id="left to torch, which takes the visible GPUs"),
+        pytest.param("", [], "7.0;7.5;8.0;9.0+PTX", id="the defaults that nvcc knows"),
+        pytest.param("8.6", [(9, 0)], "8.6", id="the user's list"),
+        pytest.param("", [(7, 5), (8, 6)], "7.5+PTX;8.6+PTX", id="the visible GPUs"),
+        pytest.param("", [(12, 0)], "9.0+PTX", id="a GPU that is newer than the toolkit"),
     ],
 )
-def test_architectures(setup, monkeypatch, asked, gpu, built):
+def test_architectures(setup, monkeypatch, asked, gpus, built):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", asked)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
+    setup.ask_driver = lambda: setup.Driver((13, 0), gpus)
     setup.cuda_library(setup.choose_toolkit())
     assert os.environ["TORCH_CUDA_ARCH_LIST"] == built
