@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.problems import Case
-from pydet.ops._library import cuda_problem
+from pydet.gpus import gpu_problem
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -43,7 +43,7 @@ def _device(text: str) -> torch.device:
         raise argparse.ArgumentTypeError(
             f"expected cpu or cuda (CUDA_VISIBLE_DEVICES picks one), got {text!r}"
         )
-    if text == "cuda" and (why := cuda_problem() if torch.cuda.is_available() else "torch sees no GPU"):
+    if text == "cuda" and (why := gpu_problem()):
         raise argparse.ArgumentTypeError(why)
     return torch.device(text)
 

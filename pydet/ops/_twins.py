@@ -5,10 +5,10 @@ from torch import Tensor
 
 from pydet.ops import _native, reference
 from pydet.ops._arguments import arithmetic_dtype, as_float, layout
-from pydet.ops._codes import FORMATS, OVERLAPS, PLAIN, ROTATED
+from pydet.ops._codes import FORMATS, PLAIN, ROTATED
 from pydet.ops.reference.iou import iou_matrix, paired_rotated_iou
 from pydet.ops.reference.pyramid import rows_by_level
-from pydet.ops.reference.roi import is_good_roi, roi_pool_with_argmax
+from pydet.ops.reference.roi import is_good_roi
 
 PAIRS_AT_ONCE = 1 << 15  # autograd keeps some hundred numbers for each
 
@@ -43,56 +43,10 @@ def rotated_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor) -> tuple[
     return grad1.view(boxes1.shape), grad2.view(boxes2.shape)
 
 
-def nms(
-    boxes: Tensor,
-    scores: Tensor,
-    labels: Tensor | None,
-    iou_threshold: float,
-    format: int = 0,
-    overlap: int = 0,
-) -> Tensor:
-    groups = torch.zeros_like(scores) if labels is None else labels
-    return reference.batched_nms(boxes, scores, groups, iou_threshold, FORMATS[format], OVERLAPS[overlap])
-
-
-def soft_nms_scores(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, gaussian: bool, *options: float
-) -> Tensor:
-    index, lowered = reference.soft_nms(boxes, scores, labels, "gaussian" if gaussian else "linear", *options)
-    return lowered.new_zeros(scores.shape).index_put((index,), lowered)
-
-
-def nms_padded(
-    boxes: Tensor,
-    scores: Tensor,
-    labels: Tensor | None,
-    iou_threshold: float,
-    score_threshold: float | None,
-    max_det: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    return reference.nms_padded(
-        boxes, scores, iou_threshold, labels=labels, score_threshold=score_threshold, max_det=max_det
-    )
-
-
 def match_anchors(
     truth: Tensor, anchors: Tensor, counts: Tensor | None, high: float, low: float, allow_low_quality: bool
 ) -> Tensor:
     return reference.match_anchors(truth, anchors, high, low, allow_low_quality, counts=counts)
-
-
-def roi_align(
-    input: Tensor,
-    rois: Tensor,
-    scale: float,
-    height: int,
-    width: int,
-    sampling_ratio: int,
-    aligned: bool,
-    channels_last: bool,
-) -> Tensor:
-    pooled = reference.roi_align(input, rois, (height, width), scale, sampling_ratio, aligned)
-    return pooled.contiguous(memory_format=layout(channels_last))
 
 
 def roi_align_backward(
@@ -137,14 +91,6 @@ def multiscale_roi_align_backward(
         roi_align_backward(grad[own], rois[own], batch, height, width, scale, *options)
         for own, height, width, scale in zip(rows, heights, widths, scales, strict=True)
     ]
-
-
-def roi_pool(
-    input: Tensor, rois: Tensor, scale: float, height: int, width: int, channels_last: bool, with_argmax: bool
-) -> tuple[Tensor, Tensor]:
-    results = roi_pool_with_argmax(input, rois, (height, width), scale)
-    pooled, argmax = (result.contiguous(memory_format=layout(channels_last)) for result in results)
-    return pooled, argmax if with_argmax else argmax.new_empty(0)
 
 
 def roi_pool_backward(

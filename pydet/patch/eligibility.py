@@ -1,14 +1,30 @@
 """Which calls pydet takes over. The others stay with torchvision, so that what worked goes on working."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 from torchvision.tv_tensors import TVTensor
 
-from pydet.ops._library import cuda_problem
+from pydet.ops import _library
 
-HAS_CUDA_KERNELS = cuda_problem() is None
+HAS_CUDA_KERNELS = _library.cuda_problem() is None
 _LARGEST_SAMPLING_RATIO = 1024
 _LARGEST_SCALE = torch.finfo(torch.float32).max
+
+
+@torch.compiler.assume_constant_result
+def kernels_run_on(gpu: int) -> bool:
+    """The proof waits for the device, so during a graph's capture it is put off."""
+    if not HAS_CUDA_KERNELS:
+        return False
+    if _library.is_judged(gpu):
+        return _library.device_problem(gpu) is None
+    if torch.cuda.is_current_stream_capturing():
+        return False
+    if problem := _library.device_problem(gpu):
+        warnings.warn(f"Tensors on cuda:{gpu} stay on torchvision's kernels. {problem}", stacklevel=2)
+    return problem is None
 
 
 def are_ordinary(*tensors: object) -> bool:
@@ -19,7 +35,9 @@ def are_ordinary(*tensors: object) -> bool:
     for tensor in tensors:
         if not (type(tensor) is Tensor or type(tensor) is nn.Parameter or isinstance(tensor, TVTensor)):
             return False
-        if tensor.is_quantized or not (tensor.is_cpu or (HAS_CUDA_KERNELS and tensor.is_cuda)):
+        if tensor.is_quantized or not (
+            tensor.is_cpu or (tensor.is_cuda and kernels_run_on(tensor.device.index))
+        ):
             return False
     return True
 

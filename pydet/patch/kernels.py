@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pydet.ops import _codes, _native
-from pydet.patch.eligibility import HAS_CUDA_KERNELS, fits_nms, fits_pooling
+from pydet.patch.eligibility import HAS_CUDA_KERNELS, fits_nms, fits_pooling, kernels_run_on
 from pydet.patch.redirection import UnexpectedTarget
 
 Kernel = Callable[..., Any]
@@ -126,8 +126,9 @@ def _find(name: str, kernel: Kernel) -> torch._ops.OpOverload:
 
 def _covering(kernel: Kernel, covered: Any) -> Kernel:
     def dispatch(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
+        device = arguments[0].device
         with torch._C._AutoDispatchBelowAutograd():
-            result = kernel(*arguments)
+            result = kernel(*arguments) if device.type == "cpu" or kernels_run_on(device.index) else None
         return covered.call_boxed(keys, *arguments) if result is None else result
 
     return dispatch

@@ -94,15 +94,16 @@ def test_opcheck(device, name, dtype, last):
 
 @each_native_op
 @pytest.mark.parametrize("last", [False, True])
-def test_other_devices_get_the_reference_with_the_same_results(name, last):
+def test_other_devices_get_the_same_results(name, last):
     op, arguments = native_calls("cpu", last=last)[name]
     assert_close(run_as_on_another_device(op, arguments), op(*arguments), check_stride=True)
 
 
-def test_every_compiled_op_has_a_twin_and_so_the_error_for_missing_cuda():
+def test_every_compiled_op_serves_other_devices_and_so_has_the_error_for_missing_cuda():
     every_op = {op for op in vars(_native).values() if isinstance(op, torch._ops.OpOverload)}
     assert {op for op, _ in native_calls("cpu").values()} == every_op
-    assert every_op - set(_devices.TWINS) == {_native.rotated_iou_backward}  # which is not compiled
+    served = {*_devices.TWINS, *_devices.THROUGH_THE_CPU}
+    assert every_op - served == {_native.rotated_iou_backward}  # which is not compiled
 
 
 def detector_step(features, boxes, scores):
