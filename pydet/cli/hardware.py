@@ -1,12 +1,14 @@
 """--device and --threads."""
 
 import ctypes
+import os
 import platform
+import warnings
 
 import torch
 
 from pydet.errors import InputError
-from pydet.ops._library import cuda_problem
+from pydet.gpus import gpu_problem, has_gpu
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -18,9 +20,18 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
+def _own_gpu() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
+def warn_of_unusable_gpu() -> None:
+    if has_gpu() and (problem := gpu_problem(_own_gpu())):
+        warnings.warn(f"there is a GPU, but pydet cannot use it and runs on the CPU: {problem}", stacklevel=1)
+
+
 def choose_hardware(name: str | None, threads: int | None) -> torch.device:
     """Sets the thread count, and gives the named device once it is known to be usable, or else the best."""
-    name = name or ("cuda" if torch.cuda.is_available() and not cuda_problem() else "cpu")
+    name = name or ("cuda" if has_gpu() and not gpu_problem(_own_gpu()) else "cpu")
     if threads is not None:
         torch.set_num_threads(threads)
     try:
@@ -29,7 +40,9 @@ def choose_hardware(name: str | None, threads: int | None) -> torch.device:
         raise InputError(f"--device {name}: expected a device such as cpu, cuda or cuda:1") from None
     if device.type == "cpu":
         return device
-    if device.type == "cuda" and (problem := cuda_problem()):
+    index = _own_gpu() if device.index is None else device.index
+    exists = index < torch.cuda.device_count() or not torch.cuda.is_available()
+    if device.type == "cuda" and exists and (problem := gpu_problem(index)):
         raise InputError(f"--device {name}: {problem}")
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0

@@ -41,7 +41,7 @@ def print_info() -> int:
         facts["kernels"], status = f"not loaded: {error}", 1
     else:
         facts["instruction set"] = _library.instruction_set()
-        facts["CUDA"] = _cuda(_library.cuda_problem())
+        facts["CUDA"] = _cuda()
     for name, fact in facts.items():
         print(f"{name:<17}{fact}")
     return status
@@ -52,10 +52,13 @@ def _detectors_extra() -> str:
     return f"not installed (lacks {', '.join(missing)})" if missing else "installed"
 
 
-def _cuda(problem: str | None) -> str:
-    if problem:
-        return f"not available: {problem}"
+def _cuda() -> str:
+    from pydet.gpus import gpu_problem
+
     if not torch.cuda.is_available():
-        return "not available: the kernels are loaded, but torch finds no GPU with a working driver"
-    gpus = ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
-    return f"{torch.version.cuda} on {gpus}"
+        return f"not available: {gpu_problem()}"
+    gpus = (
+        f"{torch.cuda.get_device_name(index)}: {gpu_problem(index) or 'a test kernel ran'}"
+        for index in range(torch.cuda.device_count())
+    )
+    return f"{torch.version.cuda} on {'; '.join(gpus)}"

@@ -27,5 +27,5 @@ Size = Annotated[int | None, Option(help="Side of the network's input, if not th
 
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes all that is random.")]
-Device = Annotated[str, Option(help="Where to run: cpu, cuda, cuda:1, ...")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if there is one.")]
 Threads = Annotated[int | None, Option(min=1, max=1024, help="CPU threads, if not torch's choice.")]

@@ -1,15 +1,18 @@
-"""Random changes to a picture and its labels, which make a small dataset teach more."""
+"""Random changes to a picture and its labels, which make a small dataset teach more.
 
-import math
+A picture has few labels, so they are moved in NumPy, whose calls cost a fraction of torch's.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
-from pydet import ops
 from pydet.data.mirroring import NO_TWIN, mirrored_labels
 from pydet.data.resizing import InputFormat
 from pydet.data.training_set import Draw, TrainingSet
@@ -17,10 +20,10 @@ from pydet.structures import Sample
 
 Window = tuple[int, int, int, int]
 
-_GREY = (128, 128, 128)
-_LUMA = np.array([0.299, 0.587, 0.114])
-_SMALLEST_SIDE = 2.0
+_GREY = 128
+_SMALLEST_OBJECT, _SMALLEST_PROPOSAL = 1.0, 2.0
 _CALM = 1 / 3
+_JOINED = ("boxes", "labels", "difficult", "crowd")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,6 @@ class Augmentation:
         stretch: Its proportions change by up to this factor.
         mosaic: The chance that four pictures share the input. Proposals and keypoints do not survive it.
         flip: The chance of mirroring left and right.
-        colour: How far brightness, contrast and saturation move, as a fraction. Hue moves a little too.
         calm_after: From this progress on there are no mosaics and less zoom, so that training ends on
             pictures like the real ones.
         least_visible: An object with less than this part of its box in view is ignored.
@@ -45,7 +47,6 @@ class Augmentation:
     stretch: float = 1.15
     mosaic: float = 0.0
     flip: float = 0.5
-    colour: float = 0.25
     calm_after: float = 0.75
     least_visible: float = 0.25
 
@@ -57,83 +58,105 @@ class Augmentation:
             now = replace(self, zoom=self.zoom**_CALM, stretch=self.stretch**_CALM)
         elif rng.random() < self.mosaic:
             pictures += rng.integers(len(data), size=3).tolist()
-        return [now.apply([self.decoded(data, index) for index in pictures], rng)]
+        return [now.apply([data.pixels(index, self.max_side) for index in pictures], rng)]
 
-    def decoded(self, data: TrainingSet, index: int) -> Sample:
-        """A picture at up to twice the input's size, which leaves detail to zoom into."""
-        return data.decoded(index, 2 * max(self.input_format.size))
+    @property
+    def max_side(self) -> int:
+        """Pictures are kept at up to twice the input's size, which leaves detail to zoom into."""
+        return 2 * max(self.input_format.size)
 
     def apply(self, samples: Sequence[Sample], rng: np.random.Generator) -> Sample:
-        """One example from one sample with a PIL image, or a mosaic from four."""
+        """A uint8 example from one sample, or a mosaic from four. Images are PIL's, or arrays [H,W,3]."""
         height, width = self.input_format.size
-        canvas = Image.new("RGB", (width, height), _GREY)
+        canvas = np.full((height, width, 3), _GREY, np.uint8)
         windows = [(0, 0, width, height)] if len(samples) == 1 else _quarters(width, height, rng)
         parts = [
             self._paste(sample, canvas, window, rng) for sample, window in zip(samples, windows, strict=True)
         ]
-        canvas = jitter_colour(canvas, self.colour, rng)
-        pixels = to_pixels(canvas.convert("L") if self.input_format.channels == 1 else canvas)
-        return replace(parts[0], image=pixels) if len(parts) == 1 else _join(pixels, parts)
+        fields = (
+            parts[0]
+            if len(parts) == 1
+            else {name: np.concatenate([part[name] for part in parts]) for name in _JOINED}
+        )
+        is_grey = self.input_format.channels == 1
+        return Sample(to_bytes(Image.fromarray(canvas).convert("L") if is_grey else canvas), **fields)
 
-    def _paste(self, sample: Sample, canvas: Image.Image, window: Window, rng: np.random.Generator) -> Sample:
+    def _paste(
+        self, sample: Sample, canvas: np.ndarray, window: Window, rng: np.random.Generator
+    ) -> dict[str, Any]:
         """Fills the window with a random view of the picture, and gives the labels that are in it."""
-        original = np.array(sample.image.size)
+        picture = sample.image if isinstance(sample.image, np.ndarray) else np.array(sample.image)
+        original = np.array(picture.shape[1::-1])
         stretch = _log_uniform(self.stretch, rng) ** np.array([0.5, -0.5])
-        fitted = np.array(self.input_format.place(sample.image.size).size)
+        fitted = np.array(self.input_format.place((picture.shape[1], picture.shape[0])).size)
         size = np.maximum(1, np.rint(fitted * _log_uniform(self.zoom, rng) * stretch)).astype(int)
         start, end = np.array(window[:2]), np.array(window[2:])
         corner = start + np.rint(rng.random(2) * (end - start - size)).astype(int)
         start, end = np.maximum(start, corner), np.minimum(end, corner + size)
 
-        scale = size / original
-        source = np.minimum(np.array([start - corner, end - corner]) / scale, original)
-        view = sample.image.resize(tuple(end - start), Image.Resampling.BILINEAR, tuple(source.flat))
-        factor, shift = scale, corner.astype(float)
-        if rng.random() < self.flip and (mirrored := self._in_mirror(sample)) is not None:
-            sample = mirrored
-            view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        # The view is cut at whole pixels, and the labels follow that cut exactly.
+        low = np.minimum(np.rint((start - corner) * original / size).astype(int), original - 1)
+        high = np.maximum(np.rint((end - corner) * original / size).astype(int), low + 1)
+        factor = (end - start) / (high - low)
+        shift, labels = start - low * factor, sample.labels.numpy()
+        view = _resized(picture[low[1] : high[1], low[0] : high[0]], end - start)
+        if rng.random() < self.flip and (mirrored := self._in_mirror(labels)) is not None:
+            view, labels = view.flip(3), mirrored
             factor[0], shift[0] = -factor[0], start[0] + end[0] - shift[0]
-        canvas.paste(view, (int(start[0]), int(start[1])))
+        canvas[start[1] : end[1], start[0] : end[0]] = view[0].permute(1, 2, 0).numpy()
+        return self._moved(sample, labels, factor, shift, np.array([start, end]))
 
-        moved = sample.moved(
-            None, lambda points: points * points.new_tensor(factor) + points.new_tensor(shift)
-        )
-        return self._within(
-            moved, moved.boxes.new_tensor([*start, *start]), moved.boxes.new_tensor([*end, *end])
-        )
+    def _in_mirror(self, labels: np.ndarray) -> np.ndarray | None:
+        """The classes that objects have in a mirror, if they all have one."""
+        mirrored = np.array(mirrored_labels(tuple(self.classes)))[labels] if self.classes else labels
+        return None if (mirrored == NO_TWIN).any() else mirrored
 
-    def _in_mirror(self, sample: Sample) -> Sample | None:
-        """The sample with the classes that its objects have in a mirror, if they all have one."""
-        if not self.classes:
-            return sample
-        labels = torch.tensor(mirrored_labels(tuple(self.classes)))[sample.labels]
-        return None if (labels == NO_TWIN).any() else replace(sample, labels=labels)
+    def _moved(
+        self, sample: Sample, labels: np.ndarray, factor: np.ndarray, shift: np.ndarray, limits: np.ndarray
+    ) -> dict[str, Any]:
+        """The fields of a Sample, with each point p at factor p + shift, and boxes cut to the limits."""
 
-    def _within(self, sample: Sample, low: Tensor, high: Tensor) -> Sample:
-        boxes = sample.boxes.clamp(low, high)
-        mostly_hidden = ops.box_area(boxes) < self.least_visible * ops.box_area(sample.boxes)
-        proposals = sample.proposals
-        if proposals is not None:
-            proposals = proposals.clamp(low, high)
-            proposals = proposals[ops.remove_small_boxes(proposals, _SMALLEST_SIDE)]
-        sample = replace(sample, boxes=boxes, difficult=sample.difficult | mostly_hidden, proposals=proposals)
-        return sample.select(ops.remove_small_boxes(boxes, 1.0))
+        def move(boxes: Tensor) -> np.ndarray:
+            return np.sort(boxes.numpy().reshape(-1, 2, 2) * factor + shift, axis=1)
+
+        whole = move(sample.boxes)
+        visible = whole.clip(*limits)
+        mostly_hidden = _sides(visible).prod(axis=1) < self.least_visible * _sides(whole).prod(axis=1)
+        kept = (_sides(visible) >= _SMALLEST_OBJECT).all(axis=1)
+        fields = {
+            "boxes": visible[kept].reshape(-1, 4),
+            "labels": labels[kept],
+            "difficult": (sample.difficult.numpy() | mostly_hidden)[kept],
+            "crowd": sample.crowd.numpy()[kept],
+        }
+        if sample.keypoints is not None:
+            fields["keypoints"] = sample.keypoints.numpy()[kept] * factor + shift
+        if sample.proposals is not None:
+            proposals = move(sample.proposals).clip(*limits)
+            is_large = (_sides(proposals) >= _SMALLEST_PROPOSAL).all(axis=1)
+            fields["proposals"] = proposals[is_large].reshape(-1, 4)
+        return fields
 
 
-def jitter_colour(image: Image.Image, strength: float, rng: np.random.Generator) -> Image.Image:
-    """Brightness, contrast, saturation and hue as one matrix, since each pass over the pixels costs."""
-    brightness, contrast, saturation = 1 + rng.uniform(-strength, strength, 3)
-    hue = rng.uniform(-strength, strength) * 0.4
-    about_grey = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
-    chroma = math.cos(hue) * (np.eye(3) - _LUMA) + math.sin(hue) * about_grey
-    matrix = brightness * contrast * (_LUMA + saturation * chroma)
-    offset = np.full((3, 1), brightness * (1 - contrast) * 128)
-    return image.convert("RGB", tuple(np.hstack([matrix, offset]).flat))
+def to_bytes(image: Image.Image | np.ndarray) -> Tensor:
+    """uint8 [C,H,W]."""
+    array = image if isinstance(image, np.ndarray) else np.array(image)
+    return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)
 
 
 def to_pixels(image: Image.Image) -> Tensor:
     """float32 [C,H,W] in 0 to 1."""
-    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1) / 255
+    return to_bytes(image) / 255
+
+
+def _resized(pixels: np.ndarray, size: np.ndarray) -> Tensor:
+    """[1,3,H,W]. torch's kernel for bytes gives Pillow's result in a fraction of its time."""
+    batch = torch.from_numpy(np.ascontiguousarray(pixels))[None].permute(0, 3, 1, 2)
+    return F.interpolate(batch, size[::-1].tolist(), mode="bilinear", antialias=True)
+
+
+def _sides(corners: np.ndarray) -> np.ndarray:
+    return corners[:, 1] - corners[:, 0]
 
 
 def _log_uniform(limit: float, rng: np.random.Generator) -> float:
@@ -143,13 +166,3 @@ def _log_uniform(limit: float, rng: np.random.Generator) -> float:
 def _quarters(width: int, height: int, rng: np.random.Generator) -> list[Window]:
     x, y = (round(side * rng.uniform(0.25, 0.75)) for side in (width, height))
     return [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
-
-
-def _join(pixels: Tensor, parts: Sequence[Sample]) -> Sample:
-    return Sample(
-        pixels,
-        torch.cat([part.boxes for part in parts]),
-        torch.cat([part.labels for part in parts]),
-        difficult=torch.cat([part.difficult for part in parts]),
-        crowd=torch.cat([part.crowd for part in parts]),
-    )

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -27,6 +28,7 @@ FINGERPRINT_BYTES = 6
 
 _LARGE_JPEG_PIXELS = 4_000_000
 _BYTES_TO_DECODE_A_PIXEL = 16
+_LEAST_OF_MAX_SIDE = 0.75  # JPEGs decode at halves of their size, and the next one takes twice as long.
 _EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 # HEIC needs a Pillow plugin. It is listed so that a phone's pictures are reported, not passed over.
@@ -99,6 +101,23 @@ def read_image(source: ImageSource) -> Image.Image:
             return _upright_rgb(_from_array(source))
         with _opened(source) as image:
             return _upright_rgb(image)
+
+
+def read_reduced(source: ImageSource, max_side: int) -> tuple[Image.Image, tuple[int, int]]:
+    """`read_image` with no side over `max_side`, and its full size. A large JPEG is not decoded whole."""
+    if isinstance(source, str | os.PathLike):
+        with _blaming(source), quiet_about_size(), _opened(source) as file:
+            stored, scale = file.size, _LEAST_OF_MAX_SIDE * max_side / max(file.size)
+            if max(stored) >= 2 * max_side:
+                file.draft(None, (math.ceil(scale * stored[0]), math.ceil(scale * stored[1])))
+            drafted, is_sideways = file.size, file.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
+            image = _upright_rgb(file)
+        size = image.size if drafted == stored else stored[::-1] if is_sideways else stored
+    else:
+        image = read_image(source)
+        size = image.size
+    image.thumbnail((max_side, max_side))
+    return image, size
 
 
 def inspect_image(source: ImageSource) -> Inspection:

@@ -1,18 +1,20 @@
 """The training data, as a detector's stages see it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from pydet.data.dataset import Dataset, Supply
-from pydet.data.images import read_image
+from pydet.data.images import read_image, read_reduced
+from pydet.data.picture_cache import CACHE_BYTES, Decoded, PictureCache
 from pydet.data.resizing import InputFormat
 from pydet.structures import Sample
 
-_CACHED_PIXELS = 250_000_000  # Pillow keeps four bytes a pixel.
 _MOST_BOXES = 20_000
 _MOST_OPENED_PICTURES = 500
 
@@ -37,30 +39,27 @@ class TrainingSet:
         self.samples = samples
         self.supply = samples.supply if isinstance(samples, Dataset) else Supply.STORED
         self.notes: dict[str, Tensor] = {}
-        self._cache: dict[tuple[int, int], Sample] = {}
-        self._cached_pixels = 0
+        self.cache = PictureCache(len(samples), CACHE_BYTES if self.supply is Supply.STORED else 0)
 
     def __len__(self) -> int:
         return len(self.samples)
 
+    def pixels(self, index: int, max_side: int) -> Sample:
+        """A sample with no side over `max_side`. Its image is uint8 [H,W,3], and must not be changed."""
+        sample = self.samples[index]
+        if (picture := self.cache.get(index, max_side)) is None:
+            image, size = read_reduced(sample.image, max_side)
+            self.cache.put(index, max_side, picture := Decoded(np.array(image), size))
+        (height, width), (full_width, full_height) = picture.pixels.shape[:2], picture.original_size
+        if (width, height) == picture.original_size:
+            return replace(sample, image=picture.pixels)
+        scale = sample.boxes.new_tensor([width / full_width, height / full_height])
+        return sample.moved(picture.pixels, lambda points: points * scale)
+
     def decoded(self, index: int, max_side: int) -> Sample:
-        """What `shrink` gives for a sample. It may be cached, so its image must not be changed."""
-        if (index, max_side) in self._cache:
-            return self._cache[index, max_side]
-        sample = shrink(self.samples[index], max_side)
-        if self.supply is Supply.STORED and self._cached_pixels < _CACHED_PIXELS:
-            self._cached_pixels += sample.image.width * sample.image.height
-            self._cache[index, max_side] = sample
-        return sample
-
-
-def shrink(sample: Sample, max_side: int) -> Sample:
-    """Reads the picture, and shrinks it with its labels until neither side is over `max_side`."""
-    image = read_image(sample.image)
-    width, height = image.size
-    image.thumbnail((max_side, max_side))
-    scale = sample.boxes.new_tensor([image.width / width, image.height / height])
-    return sample.moved(image, lambda points: points * scale)
+        """The same with a PIL image."""
+        sample = self.pixels(index, max_side)
+        return replace(sample, image=Image.fromarray(sample.image))
 
 
 def object_sizes(samples: Sequence[Sample], input_format: InputFormat, seed: int = 0) -> Tensor:

@@ -23,6 +23,7 @@ from pydet.errors import InputError
 from pydet.nn.losses import Mean
 from pydet.structures import Detections, Sample, Targets
 from pydet.structures.boxes import has_area
+from pydet.structures.targets import can_look_at
 
 if TYPE_CHECKING:
     from pydet.data.dataset import Dataset
@@ -119,8 +120,11 @@ class Detector(nn.Module, ABC):
             raise InputError(f"there are {len(images)} images, but targets for {len(targets)}")
         if not isinstance(targets, Targets):
             targets = Targets.of(targets)
-            if (highest := int(targets.labels.max())) >= len(self.classes):
-                raise InputError(f"labels count from 0 to {len(self.classes) - 1}, got {highest}")
+            highest, rule = targets.labels.max(), f"labels count from 0 to {len(self.classes) - 1}"
+            if not can_look_at(highest):
+                torch._assert_async(highest < len(self.classes), rule)
+            elif highest >= len(self.classes):
+                raise InputError(f"{rule}, got {int(highest)}")
         terms = self.loss_terms(images, targets.to(images.device))
         return {name: term.value() for name, term in terms.items()}
 

@@ -21,6 +21,7 @@ from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Stage
 from pydet.nn import ConvBlock
 from pydet.nn.backbone import Pretrained
+from pydet.nn.constants import constant
 from pydet.nn.losses import Mean
 from pydet.nn.pyramid import FeaturePyramid, cell_centres
 from pydet.structures import Detections, Sample, Targets
@@ -175,7 +176,7 @@ class _VotingHead(nn.Module):
         features = self.hidden(features)
         weights = self.voters(features).flatten(2).float().softmax(dim=2)  # [B,4,cells], for x1, y1, x2, y2
         votes = cell_centres(features).T.repeat(2, 1) + self.edges(features).flatten(2) / 4
-        start = votes.new_tensor([-0.1, -0.1, 0.1, 0.1])
+        start = constant([-0.1, -0.1, 0.1, 0.1], votes)
         box = ops.box_convert((weights * votes).sum(dim=2) + start, "xyxy", "cxcywh")
         logits = self.classifier(
             (features.flatten(2) * weights.mean(dim=1, keepdim=True)).sum(dim=2).to(features)
@@ -191,11 +192,11 @@ class _Examples:
     backgrounds: float
 
     def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
-        sample = self.augmentation.decoded(data, draw.picture)
+        sample = data.decoded(draw.picture, self.augmentation.max_side)
         if draw.rng.random() < self.backgrounds and (box := background_box(sample, draw.rng)) is not None:
             sample = Sample(sample.image.crop(box))
         return [self.augmentation.apply([sample], draw.rng)]
 
 
 def _extent(images: Tensor) -> Tensor:
-    return torch.tensor([images.shape[3], images.shape[2]] * 2, device=images.device)
+    return constant([images.shape[3], images.shape[2]] * 2, images.new_empty(0, dtype=torch.float32))

@@ -22,7 +22,7 @@ class Descent:
     """Gradient steps with AdamW, a warm-up and a decay, and a running average of the weights.
 
     Attributes:
-        examples: Makes the network's inputs from one picture: Samples whose images are float [C,H,W], all of
+        examples: Makes the network's inputs from one picture: Samples whose images are uint8 [C,H,W], all of
             one size. It may run in another process, so it must be picklable and must not hold the model.
         loss: The named terms of the loss for a batch of examples.
         batch: Pictures in a step, over all processes, unless the user says otherwise.
@@ -30,6 +30,7 @@ class Descent:
         epochs: The stage's length when the user gives no budget.
         share: Its part of a budget, relative to the other stages' shares.
         backbone_lr: Scales the rate of the parameters in a module named `backbone`.
+        colour: How far brightness, contrast and saturation move, as a fraction. Hue moves a little too.
         validated: Whether the model detects during and after this stage, so that scoring it makes sense.
     """
 
@@ -43,6 +44,7 @@ class Descent:
     weight_decay: float = 0.05
     backbone_lr: float = 1.0
     validated: bool = True
+    colour: float = 0.25
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import torch
 from pydet import defaults
 from pydet.data.classes import match_classes
 from pydet.data.dataset import Dataset
+from pydet.data.read_ahead import decoded_ahead
 from pydet.data.sequences import as_dataset
 from pydet.data.splits import Scoring, Whole, for_scoring
 from pydet.detectors.base import Detector
@@ -22,6 +23,8 @@ from pydet.engine.metrics.records import detection_rows, object_rows
 from pydet.engine.metrics.scores import Scores, score
 from pydet.errors import InputError
 from pydet.structures import Sample
+
+_MOST_DECODERS = 8
 
 
 class _Outcome(NamedTuple):
@@ -92,9 +95,10 @@ def score_as_given(
     labels, names = _common_labels(model.classes, dataset.classes)
 
     outcomes, share = [], range(processes.rank(), len(dataset), processes.count())
+    stream = decoded_ahead((dataset[image] for image in share), _decoders(model), batch)
     for start in range(0, len(share), batch):
         images = share[start : start + batch]
-        samples = [_with_labels(dataset[image], labels) for image in images]
+        samples = [_with_labels(sample, labels) for sample in islice(stream, len(images))]
         known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
         detected = model.predict_samples(known, conf=conf, iou=iou, max_det=max_det, size=size, batch=batch)
         for image, sample, seen, found in zip(images, samples, known, detected, strict=True):
@@ -113,6 +117,12 @@ def score_as_given(
     measured = [pair for outcome in outcomes for pair in outcome.measured]
     scores = score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
     return replace(scores, split=dataset.split)
+
+
+def _decoders(model: Detector) -> int:
+    """A network on the CPU needs most of the threads itself."""
+    on_cpu = next(model.parameters(), torch.empty(0)).is_cpu
+    return (torch.get_num_threads() + 2) // 4 if on_cpu else min(_MOST_DECODERS, torch.get_num_threads())
 
 
 def _common_labels(

@@ -1,8 +1,9 @@
 """One gradient step, in one process or several, and the running average of the weights."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from pydet.engine import processes
 from pydet.errors import InputError
 from pydet.nn.losses import Mean
 from pydet.structures import Targets
+
+STEPS_BETWEEN_READINGS = 50
 
 _WARM_UP = 0.04
 _FINAL_RATE = 0.01
@@ -29,6 +32,13 @@ def rate_factor(progress: float) -> float:
     """A linear warm-up, and half a cosine down."""
     cosine = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2
     return min(1.0, 0.1 + progress / _WARM_UP) * cosine
+
+
+def precision_on(device: torch.device) -> torch.dtype:
+    """What the network computes in. The weights stay in float32."""
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
 class _Loss(nn.Module):
@@ -55,22 +65,26 @@ class Optimiser:
             _groups(self._trained, stage, lr), fused=device.type in ("cpu", "cuda")
         )
 
-        on_gpu = device.type == "cuda"
-        needs_scaling = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
-        self._autocast = torch.autocast("cuda", torch.float16 if needs_scaling else torch.bfloat16, on_gpu)
-        self._scaler = torch.amp.GradScaler(enabled=needs_scaling)
+        precision = precision_on(device)
+        self._autocast = torch.autocast("cuda", precision) if device.type == "cuda" else nullcontext()
+        self._scaler = torch.amp.GradScaler(enabled=precision == torch.float16)
+        self._unread: list[Tensor] = []
+        self._names: list[str] = []
+        self._last_step = 0
+        self._losses: Counter[str] = Counter()
+        self._steps_in_losses = 0
 
         stored = model.state_dict()
         buffers = {name for name, value in model.named_buffers() if value.is_floating_point()}
         self._live = {name: stored[name] for name in stored if name in buffers or name in self._trained}
         self._average = {name: value.clone() for name, value in self._live.items()}
 
-    def step(self, images: Tensor, targets: Targets, step: int, progress: float) -> dict[str, float]:
-        """Gives the terms of the loss over the joint batch of all processes."""
+    def step(self, images: Tensor, targets: Targets, step: int, progress: float) -> None:
+        """It only queues work for a GPU. The losses are read, and checked, every `STEPS_BETWEEN_READINGS`."""
         with self._autocast:
             terms: dict[str, Mean] = self._loss(images, targets)
         own = torch.stack([term.total.float() for term in terms.values()])
-        counts = torch.stack([torch.as_tensor(term.divisor).to(own) for term in terms.values()])
+        counts = torch.stack([term.weight for term in terms.values()])
         totals, counts = processes.summed(torch.stack([own.detach(), counts]))
         counts = counts.clamp(min=1)
 
@@ -79,9 +93,10 @@ class Optimiser:
         self._scaler.scale((own / counts).sum() * processes.count()).backward()
         self._scaler.unscale_(self._adam)
         length = nn.utils.clip_grad_norm_(self._trained.values(), _LONGEST_GRADIENT, foreach=True)
-        *means, length = torch.cat([totals / counts, length.view(1)]).tolist()
-        if not (sum(means) < _ABSURD_LOSS and (math.isfinite(length) or self._scaler.is_enabled())):
-            raise DivergedError(f"training diverged at step {step + 1}, where the loss is {sum(means):.3g}")
+        self._unread.append(torch.cat([totals / counts, length.view(1)]))
+        self._names, self._last_step = list(terms), step
+        if self._device.type == "cpu" or len(self._unread) == STEPS_BETWEEN_READINGS:
+            self._read()
 
         for group in self._adam.param_groups:
             group["lr"] = group["peak_lr"] * rate_factor(progress)
@@ -89,7 +104,25 @@ class Optimiser:
         self._scaler.update()
         weight = 1 / (1 + step * _AVERAGED_PART)
         torch._foreach_lerp_(list(self._average.values()), list(self._live.values()), weight)
-        return dict(zip(terms, means, strict=True))
+
+    def take_losses(self) -> dict[str, float]:
+        """Each term's mean since the last call, over the joint batches of all processes.
+
+        Raises:
+            DivergedError: If any of those steps diverged. So call it before saving.
+        """
+        self._read()
+        means = {name: total / self._steps_in_losses for name, total in self._losses.items()}
+        self._losses, self._steps_in_losses = Counter(), 0
+        return means
+
+    def _read(self) -> None:
+        rows, self._unread = torch.stack(self._unread).tolist() if self._unread else [], []
+        for step, (*means, length) in enumerate(rows, start=self._last_step + 2 - len(rows)):
+            if not (sum(means) < _ABSURD_LOSS and (math.isfinite(length) or self._scaler.is_enabled())):
+                raise DivergedError(f"training diverged at step {step}, where the loss is {sum(means):.3g}")
+            self._losses.update(dict(zip(self._names, means, strict=True)))
+            self._steps_in_losses += 1
 
     def adopt_average(self) -> None:
         processes.copy_from_first(self._average.values())  # Batch norm's statistics differ between processes.

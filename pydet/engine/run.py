@@ -1,8 +1,6 @@
 """Takes a detector through its stages, and scores, logs and saves it on the way."""
 
 import math
-import time
-from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -19,6 +17,7 @@ from pydet.detectors.modes import evaluating
 from pydet.detectors.stages import Allowance, Descent, Fit
 from pydet.engine import processes
 from pydet.engine.batches import Batches, own_turns
+from pydet.engine.clock import Clock
 from pydet.engine.display import Display
 from pydet.engine.evaluation import score_as_given
 from pydet.engine.metrics.scores import FIGURES, Scores
@@ -79,7 +78,7 @@ class Run:
     def finish(self) -> None:
         """Runs the stages that are left, and leaves the best weights in the model."""
         position = self.position
-        self._started = time.monotonic() - position.seconds
+        self._clock = Clock(position.seconds)
         while position.stage < len(self.stages):
             stage = self.stages[position.stage]
             seconds = self.plan.seconds_for(self.stages, position.stage, position.stage_start)
@@ -91,14 +90,10 @@ class Run:
                 position.stage, position.step = position.stage + 1, 0
                 is_last = position.stage == len(self.stages)
                 self._report({"stage": stage.name, **row}, scoring=stage.validated or is_last)
-            position.stage_start = self._now()
+            position.stage_start = self._clock.read()
             self._save({})
         if self.best is not None:
             self.model.load_state_dict(self.best)
-
-    def _now(self) -> float:
-        """By the first process's clock, so that all take the same decisions."""
-        return processes.from_first(time.monotonic() - self._started)
 
     def _seed(self, *more: int) -> int:
         return int(np.random.SeedSequence([self.plan.seed, self.position.stage, *more]).generate_state(1)[0])
@@ -117,41 +112,44 @@ class Run:
         size = max(self.plan.batch or stage.batch, processes.count())
         epochs = self.plan.epochs_for(self.stages, stage)
         scored = len(self.val) if self.val and stage.validated else 0
-        schedule = Schedule(len(self.data), scored, size, epochs, seconds, position.stage_start, self._now())
+        schedule = Schedule(
+            len(self.data), scored, size, epochs, seconds, position.stage_start, self._clock.read()
+        )
         optimiser = Optimiser(self.model, stage, self.plan.lr or stage.lr, self.device)
         if position.step:
             optimiser.restore(self._optimiser_state)
 
-        batches = Batches(self.data, stage.examples, size, (self.plan.seed, position.stage), own_turns(size))
-        losses, steps = Counter[str](), 0
+        seed = self.plan.seed, position.stage
+        batches = Batches(self.data, stage.examples, stage.colour, size, seed, own_turns(size))
         for images, targets in batches.stream(position.step, schedule.progress, self.workers, self.device):
             torch.manual_seed(self._seed(position.step, processes.rank()))
-            progress = min(1, schedule.progress(position.step))
-            losses.update(optimiser.step(images, targets, position.step, progress))
-            position.step, steps, schedule.now = position.step + 1, steps + 1, self._now()
+            optimiser.step(images, targets, position.step, min(1, schedule.progress(position.step)))
+            position.step, schedule.now = position.step + 1, self._clock.after_step()
             self.display.advance_to(schedule.progress(position.step))
-
-            epoch = position.step * size / len(self.data)
-            row = {"step": position.step, "epoch": epoch, "loss": losses.total() / steps}
-            row |= {f"loss/{name}": total / steps for name, total in losses.items()}
             if schedule.progress(position.step) >= 1:
                 break
             if schedule.report_is_due(position.step):
+                row = {"stage": stage.name, **self._progress_row(optimiser, size)}
                 scoring = stage.validated and schedule.scoring_is_due(position.step)
                 with optimiser.averaged() as state:
-                    self._report({"stage": stage.name, **row}, scoring)
+                    self._report(row, scoring)
                     self._save(state)
-                schedule.reported(self._now(), scoring)
-                losses, steps = Counter[str](), 0
+                schedule.reported(self._clock.read(), scoring)
+        row = self._progress_row(optimiser, size)
         optimiser.adopt_average()
         return row
 
+    def _progress_row(self, optimiser: Optimiser, batch: int) -> dict[str, Any]:
+        losses, step = optimiser.take_losses(), self.position.step
+        row = {"step": step, "epoch": step * batch / len(self.data), "loss": sum(losses.values())}
+        return row | {f"loss/{name}": mean for name, mean in losses.items()}
+
     def _report(self, row: dict[str, Any], scoring: bool) -> None:
-        if not all(value.isfinite().all() for value in self.model.state_dict().values()):
+        if not torch.stack([value.isfinite().all() for value in self.model.state_dict().values()]).all():
             raise DivergedError(f"training diverged in the {row['stage']} stage: some weights are not finite")
         if scoring:
             row |= self._score()
-        self.position.history.append({"seconds": self._now(), **row})
+        self.position.history.append({"seconds": self._clock.read(), **row})
         self.display.row(self.position.history[-1])
 
     def _score(self) -> dict[str, float]:
@@ -179,7 +177,7 @@ class Run:
             write_checkpoint(self.folder.best, Checkpoint(header_of(self.model), self.best, {}))
 
     def _save(self, optimiser_state: dict[str, Tensor]) -> None:
-        self.position.seconds = self._now()
+        self.position.seconds = self._clock.read()
         if self.folder is not None:
             header = header_of(self.model) | {"training": asdict(self.position)}
             tensors = optimiser_state | {_NOTES + name: value for name, value in self.data.notes.items()}

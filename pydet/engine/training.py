@@ -20,11 +20,12 @@ from pydet.detectors import Detector
 from pydet.engine import processes, run_record
 from pydet.engine.display import Display
 from pydet.engine.metrics.scores import Scores
-from pydet.engine.optimiser import DivergedError
+from pydet.engine.optimiser import DivergedError, precision_on
 from pydet.engine.plan import Plan
 from pydet.engine.run import Run
 from pydet.engine.run_folder import RunFolder
 from pydet.errors import InputError
+from pydet.gpus import gpu_problem, has_gpu
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,10 @@ def train(
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if resume and out is None:
         raise InputError("resume needs out, the folder of the run")
+    was_named = device is not None
     device = processes.own_device(torch.device(device or next(model.parameters()).device))
+    if device.type == "cuda" and (problem := gpu_problem(device.index)):
+        raise InputError(f"{device} cannot be used: {problem}")
     with processes.joined(device), torch.random.fork_rng([device] if device.type == "cuda" else []):
         is_first = processes.rank() == 0
         folder = _as_folder(out) if out is not None and is_first else None
@@ -103,6 +107,7 @@ def train(
             holding_out = _hold_out_rule(model, plan, stored)
             division = _divide(model, data, val, split, val_split, holding_out)
             display.say(_describe(division))
+            display.say(_describe_device(device, was_named))
             model.adapt_to(division.train)
             record = run_record.record_of(plan, model, division)
             if stored:
@@ -171,6 +176,18 @@ def _describe(division: Division) -> str:
     sources = [f"{named} of {val.split or 'the validation set'}"] if named else []
     sources += [f"{len(held_out)} held out"] if len(held_out) else []
     return f"{trained}, and validating on {' and '.join(sources)}."
+
+
+def _describe_device(device: torch.device, was_named: bool) -> str:
+    precision = str(precision_on(device)).removeprefix("torch.")
+    if device.type == "cuda":
+        return (
+            f"Device: {device} ({torch.cuda.get_device_name(device)}), in mixed precision with {precision}."
+        )
+    line = f"Device: {device}, in {precision}. Threads: {torch.get_num_threads()}."
+    if device.type == "cpu" and not was_named and has_gpu():
+        line += " There is a GPU: " + (gpu_problem() or 'to use it, pass device="cuda".')
+    return line
 
 
 def _default_workers(device: torch.device) -> int:

@@ -18,4 +18,11 @@ class Mean(NamedTuple):
     """How many things `total` is averaged over, such as objects or images. It carries no gradient."""
 
     def value(self) -> Tensor:
-        return self.total / torch.as_tensor(self.divisor).clamp(min=1)
+        return self.total / self.weight.clamp(min=1)
+
+    @property
+    def weight(self) -> Tensor:
+        """The divisor in float32, on the total's device."""
+        if isinstance(self.divisor, Tensor):
+            return self.divisor.float()
+        return self.total.new_full((), self.divisor, dtype=torch.float32)

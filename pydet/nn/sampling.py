@@ -56,5 +56,5 @@ def lies_on_ignored(regions: Tensor, ignored: Tensor) -> Tensor:
 
 
 def take(rows: Tensor, index: Tensor) -> Tensor:
-    """[B,S,...]: for each image, the `rows` [B,N,...] at `index` [B,S]."""
-    return rows[torch.arange(len(rows), device=rows.device).unsqueeze(1), index]
+    """[B,S,...]: for each image, the `rows` [B,N,...] at `index` [B,S], which must not be negative."""
+    return rows.gather(1, index.view(*index.shape, *[1] * (rows.ndim - 2)).expand(-1, -1, *rows.shape[2:]))

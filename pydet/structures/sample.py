@@ -50,7 +50,7 @@ class Sample:
         self._convert("boxes", torch.float32, (None, 4))
         count = len(self.boxes)
         labels = torch.as_tensor(self.labels)
-        if labels.is_floating_point() and (labels != labels.round()).any():
+        if labels.is_floating_point() and labels.numel() and (labels != labels.round()).any():
             raise InputError(f"labels must be whole numbers, got {labels.tolist()}")
         self._convert("labels", torch.int64, (count,))
         self._convert("keypoints", torch.float32, (count, None, 2))

@@ -4,9 +4,10 @@ import torch
 from PIL import Image
 
 from pydet import Sample
-from pydet.data.augmentation import Augmentation, jitter_colour
+from pydet.data.augmentation import Augmentation, to_bytes
+from pydet.data.colour import draw_jitter, jittered
 from pydet.data.resizing import InputFormat
-from pydet.data.training_set import Draw, TrainingSet, shrink
+from pydet.data.training_set import Draw, TrainingSet
 
 BOX = [120, 40, 280, 160]
 
@@ -18,7 +19,7 @@ def red_box():
 
 
 def examples(count, progress=0.0, letterbox=False, **changes):
-    augment = Augmentation(InputFormat((64, 96), letterbox=letterbox), colour=0, zoom=1.8, **changes)
+    augment = Augmentation(InputFormat((64, 96), letterbox=letterbox), zoom=1.8, **changes)
     data = TrainingSet([red_box()])
     return [augment(data, Draw(0, np.random.default_rng(seed), progress))[0] for seed in range(count)]
 
@@ -27,7 +28,7 @@ def examples(count, progress=0.0, letterbox=False, **changes):
 @pytest.mark.parametrize("mosaic", [0, 1])
 def test_boxes_stay_on_their_pixels(mosaic, letterbox):
     for example in examples(20, mosaic=mosaic, letterbox=letterbox):
-        red = example.image[0] - example.image[1] > 0.5
+        red = example.image[0].int() - example.image[1] > 127
         inner, outer = torch.zeros(2, 64, 96, dtype=torch.bool)
         for left, top, right, bottom in example.boxes.round().int().tolist():
             inner[top + 1 : bottom - 1, left + 1 : right - 1] = True
@@ -53,13 +54,34 @@ def test_training_ends_without_mosaics():
     assert max(len(example.boxes) for example in examples(10, mosaic=1, progress=0.9)) == 1
 
 
-def test_no_jitter_changes_no_colour():
-    image = Image.new("RGB", (1, 1), (10, 120, 250))
-    assert jitter_colour(image, 0, np.random.default_rng(0)).getpixel((0, 0)) == (10, 120, 250)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_no_jitter_changes_no_colour(channels):
+    images = torch.randint(256, (2, channels, 3, 5), dtype=torch.uint8)
+    jitters = torch.tensor(draw_jitter(0, channels, np.random.default_rng(0))).float().expand(2, -1, -1)
+    torch.testing.assert_close(jittered(images, jitters), images / 255)
+
+
+def test_jitter_is_pillows_conversion_by_that_matrix():
+    image, jitter = Image.new("RGB", (1, 1), (10, 120, 250)), draw_jitter(0.4, 3, np.random.default_rng(1))
+    expected = image.convert("RGB", tuple((jitter * [1, 1, 1, 255]).flat)).getpixel((0, 0))
+    changed = jittered(to_bytes(image)[None], torch.tensor(jitter).float()[None])
+    assert (255 * changed).flatten().tolist() == pytest.approx(expected, abs=0.51)
 
 
 def test_shrinking_leaves_the_users_picture_alone():
     sample = red_box()
-    small = shrink(sample, 100)
+    small = TrainingSet([sample]).decoded(0, 100)
     assert (small.image.size, small.boxes.tolist()) == ((100, 75), [[30, 10, 70, 40]])
     assert sample.image.size == (400, 300)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    upright = red_box().image.resize((1601, 1203))
+    upright.rotate(90 * (orientation == 6), expand=True).save(tmp_path / "a.jpg", exif=exif)
+    small = TrainingSet([Sample(tmp_path / "a.jpg", [[4 * side for side in BOX]], [0])]).decoded(0, 256)
+    assert small.image.size == (201, 151)
+    red = small.image.getchannel("R").point(lambda level: level > 128).getbbox()
+    assert small.boxes[0].tolist() == pytest.approx(red, abs=1)

@@ -10,7 +10,7 @@ from tiny_detectors import CLASSES, shapes, tiny
 
 import pydet
 from pydet.detectors.stages import Fit
-from pydet.engine import run
+from pydet.engine import clock, run
 from pydet.engine.optimiser import DivergedError, Optimiser, rate_factor
 from pydet.nn.losses import Mean
 
@@ -56,7 +56,7 @@ def test_what_a_run_leaves_and_that_another_cannot_replace_it(tmp_path):
 
 def test_the_schedule_is_fitted_to_a_budget_of_time(monkeypatch):
     ticks, progresses, step = count(), [], Optimiser.step
-    monkeypatch.setattr(run, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
+    monkeypatch.setattr(clock, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
     monkeypatch.setattr(Optimiser, "step", lambda *given: progresses.append(given[-1]) or step(*given))
     history = trained(epochs=None, minutes=0.7)[1].history
     assert 38 <= history[-1]["seconds"] <= 45

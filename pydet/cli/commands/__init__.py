@@ -1,5 +1,9 @@
 """The commands' arguments and help, a module for each. None imports torch until it runs."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
 import typer
 
 from pydet.cli.commands import anchors, data, demo, export, info, predict, propose, train, val
@@ -12,6 +16,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _checking_the_gpu(command: Callable[..., int]) -> Callable[..., int]:
+    """A user who has not chosen a device hears of a GPU that cannot be used, before any work starts."""
+
+    @wraps(command)
+    def checked(**options: Any) -> int:
+        from pydet.cli.hardware import warn_of_unusable_gpu
+
+        if options.get("device") is None:
+            warn_of_unusable_gpu()
+        return command(**options)
+
+    return checked
+
+
 for command in (
     demo.demo,
     predict.predict,
@@ -21,9 +41,9 @@ for command in (
     data.data,
     anchors.anchors,
     propose.propose,
-    info.info,
 ):
-    app.command()(command)
+    app.command()(_checking_the_gpu(command))
+app.command()(info.info)
 
 
 def run(arguments: list[str]) -> int:

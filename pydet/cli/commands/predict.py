@@ -27,7 +27,7 @@ def predict(
     ] = None,
     weights: options.Weights = None,
     names: options.Names = None,
-    device: options.Device = "cpu",
+    device: options.Device = None,
     threads: options.Threads = None,
 ) -> int:
     """Find the objects in pictures."""

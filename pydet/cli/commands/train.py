@@ -41,9 +41,7 @@ def train(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder, if not a new one in runs.")
     ] = None,
-    device: Annotated[
-        str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if there is one.")
-    ] = None,
+    device: options.Device = None,
     threads: options.Threads = None,
 ) -> int:
     """Train a detector on labelled pictures."""

@@ -22,7 +22,7 @@ def val(
     as_json: options.Json = False,
     weights: options.Weights = None,
     names: options.Names = None,
-    device: options.Device = "cpu",
+    device: options.Device = None,
     threads: options.Threads = None,
 ) -> int:
     """Score a model on labelled pictures that it was not trained on."""

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL.Image import Image
 from torch import Tensor
 
-from pydet.data.augmentation import jitter_colour, to_pixels
+from pydet.data.augmentation import to_bytes
 from pydet.data.cutouts import Cutout, background_box
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.structures import Sample
@@ -18,7 +17,6 @@ _DECODED_SIDE = 1280
 _MOST_OBJECTS = 6
 _BACKGROUND_CHANCE = 0.5
 _SHEAR = 0.08
-_COLOUR = 0.4
 
 
 def cutout_of(box: Tensor) -> Cutout:
@@ -61,9 +59,11 @@ class Examples:
         ]
         wants_background = not examples or rng.random() < _BACKGROUND_CHANCE
         if wants_background and (box := background_box(sample, rng)) is not None:
-            examples.append(Sample(_coloured(sample.image.crop(box).resize((self.size, self.size)), rng)))
+            examples.append(Sample(to_bytes(sample.image.crop(box).resize((self.size, self.size)))))
         # A step needs examples, even if no picture in it has a labelled point.
-        return examples or [Sample(torch.full((3, self.size, self.size), rng.random()))]
+        return examples or [
+            Sample(torch.full((3, self.size, self.size), int(rng.integers(256)), dtype=torch.uint8))
+        ]
 
     def _object(self, objects: Sample, number: int, rng: np.random.Generator) -> Sample:
         assert objects.keypoints is not None
@@ -78,10 +78,6 @@ class Examples:
         cutout = cutout._replace(axes=cutout.axes @ (np.eye(2) + rng.uniform(-_SHEAR, _SHEAR, (2, 2))))
         points = cutout.from_picture(objects.keypoints[number]) * self.size
         points = points[list(self.mirror)] if mirrored else points
-        pixels = _coloured(cutout.take(objects.image, self.size), rng)
+        pixels = to_bytes(cutout.take(objects.image, self.size))
         whole = torch.tensor([[0, 0, self.size, self.size]])
         return Sample(pixels, whole, objects.labels[number, None], points[None])
-
-
-def _coloured(image: Image, rng: np.random.Generator) -> Tensor:
-    return to_pixels(jitter_colour(image, _COLOUR, rng))

@@ -30,6 +30,7 @@ from pydet.nn.pyramid import FeaturePyramid
 from pydet.structures import Detections, Sample, Targets
 
 _POINT_WEIGHT = 30.0
+_COLOUR = 0.4
 _CUTOUTS_AT_ONCE = 32
 _MOST_POINTS = 10_000
 
@@ -161,7 +162,7 @@ class Landmarks(Detector):
         settings = self.settings
         mirror = settings.mirror or mirror_order(settings.points)
         examples = Examples(settings.size, mirror, settings.turn, settings.zoom, settings.shift)
-        return [settings.descent(examples, self.loss_terms)]
+        return [replace(settings.descent(examples, self.loss_terms), colour=_COLOUR)]
 
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
         """Takes each image for the box of one object."""

@@ -65,7 +65,7 @@ class ProposalExamples:
 
     def decoded(self, data: TrainingSet, index: int) -> Sample:
         """A sample with a PIL image, and with its own proposals or else those of the search."""
-        sample = self.augmentation.decoded(data, index)
+        sample = data.decoded(index, self.augmentation.max_side)
         if sample.proposals is not None:
             return sample
         return replace(sample, proposals=self.search(sample.image, cached=data.supply < Supply.RANDOM))

@@ -210,9 +210,9 @@ class RCNN(ProposalDetector):
         for index in allowance.pictures(len(data)):
             sample = self._examples().decoded(data, index)
             for flip in (0.0, 1.0) if mirrored else (0.0,):
-                plain = Augmentation(self.input_format, self.classes, zoom=1, stretch=1, flip=flip, colour=0)
+                plain = Augmentation(self.input_format, self.classes, zoom=1, stretch=1, flip=flip)
                 example = plain.apply([sample], np.random.default_rng(0))
-                image = self.as_input(example.image)
+                image = self.as_input(example.image / 255)
                 targets = Targets.of([example]).to(image.device)
                 yield image, targets, self.padded_regions(image[None], targets.proposals)[0]
 

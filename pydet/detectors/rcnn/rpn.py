@@ -65,17 +65,20 @@ class SlidingNetwork(FoldedModule):
 class RegionProposalNetwork(nn.Module):
     """One small network slides over every map. `sizes` has the anchors' sides for each of them."""
 
+    shapes: Tensor
+
     def __init__(self, channels: int, sizes: Sequence[Sequence[float]], ratios: Sequence[float]) -> None:
         super().__init__()
-        # Not a buffer, which model.half() would round.
-        self.shapes = torch.stack([anchor_shapes(level, ratios) for level in sizes])
+        # In integers, which model.half() leaves alone.
+        shapes = torch.stack([anchor_shapes(level, ratios) for level in sizes]).int()
+        self.register_buffer("shapes", shapes, persistent=False)
         self.network = SlidingNetwork(channels, self.shapes.shape[1])
 
     def forward(self, maps: Sequence[Tensor], padded_size: Sequence[int]) -> AnchorOutputs:
         logits, offsets = zip(*map(self.network, maps), strict=True)
         anchors = [
             tile_anchors(shapes, features.shape[2:], padded_size)
-            for shapes, features in zip(self.shapes.to(maps[0].device), maps, strict=True)
+            for shapes, features in zip(self.shapes.float(), maps, strict=True)
         ]
         counts = [level.shape[0] for level in anchors]
         return AnchorOutputs(torch.cat(anchors), torch.cat(logits, dim=1), torch.cat(offsets, dim=1), counts)
@@ -97,7 +100,7 @@ def propose(outputs: AnchorOutputs, image_size: tuple[int, int], before_nms: int
     kept, _, _ = ops.nms_padded(
         boxes, scores, _NMS_IOU, labels=torch.cat(levels, dim=1), score_threshold=0.0, max_det=count
     )
-    return take(boxes, kept).where(kept.unsqueeze(2) >= 0, 0)
+    return take(boxes, kept.clamp(min=0)).where(kept.unsqueeze(2) >= 0, 0)
 
 
 def sample_anchors(anchors: Tensor, targets: Targets) -> tuple[Selection, Tensor]:

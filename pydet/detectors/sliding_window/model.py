@@ -189,7 +189,7 @@ class _Examples:
     augmentation: Augmentation
 
     def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
-        sample = self.augmentation.decoded(data, draw.picture)
+        sample = data.decoded(draw.picture, self.augmentation.max_side)
         notes = data.notes.get(_HARD_NEGATIVES, torch.empty(0, 5))
         hard = notes[notes[:, 0] == draw.picture, 1:] * torch.tensor(sample.image.size * 2)
         return [self.augmentation.apply([replace(sample, proposals=hard)], draw.rng)]

@@ -9,12 +9,14 @@ from torch import Tensor
 from pydet import ops
 from pydet.detectors.yolo.anchors import shape_iou
 from pydet.detectors.yolo.decoding import Head
+from pydet.nn.constants import constant
+from pydet.nn.sampling import take
 from pydet.structures import Targets
 
 NO_OBJECT = -1
+MOST_SLOTS = 9
 
 _IOU_POWER = 4
-_MOST_SLOTS = 9
 _IGNORED_FROM_IOU = 0.3
 
 
@@ -31,8 +33,8 @@ class Grid(NamedTuple):
 
     def centres_in_cells(self, boxes: Tensor) -> Tensor:
         """(x, y) of the centres of boxes [...,4], with a cell as the unit."""
-        cells = boxes.new_tensor(self.shape[::-1])
-        centres = (boxes[..., :2] + boxes[..., 2:]) / 2 * cells / boxes.new_tensor(self.input_size[::-1])
+        cells = constant(self.shape[::-1], boxes)
+        centres = (boxes[..., :2] + boxes[..., 2:]) / 2 * cells / constant(self.input_size[::-1], boxes)
         return centres.clamp(min=0).minimum(cells - 1e-3)
 
     def slot(self, cells: Tensor, anchors: Tensor) -> Tensor:
@@ -47,7 +49,7 @@ def assign_by_anchor(grid: Grid, targets: Targets) -> Tensor:
         [B,N], the object of each slot or NO_OBJECT.
     """
     sizes = targets.boxes[..., 2:] - targets.boxes[..., :2]
-    anchors = torch.as_tensor(grid.head.anchors, dtype=sizes.dtype, device=sizes.device)
+    anchors = grid.head.anchors_like(sizes)
     iou, anchor = shape_iou(sizes, anchors).max(dim=-1)
     slots = grid.slot(grid.centres_in_cells(targets.boxes).long(), anchor)
     return _best_claims(slots[..., None], iou[..., None], targets.present[..., None], grid.slot_count)
@@ -71,12 +73,38 @@ def assign_by_prediction(grids: Sequence[Grid], boxes: Tensor, scores: Tensor, t
     score = scores[images, slots, targets.labels.clamp(min=0).unsqueeze(2)]
     fitness = torch.where(reachable, score.sqrt() * iou**_IOU_POWER, -1)
 
-    most = min(_MOST_SLOTS, slots.shape[2])
+    most = min(MOST_SLOTS, slots.shape[2])
     wanted = iou.topk(most).values.sum(dim=2, keepdim=True).floor().clamp(min=1)
     best = fitness.topk(most).indices
     claimed = (torch.arange(most, device=boxes.device) < wanted) & reachable.gather(2, best)
     claimed &= targets.present.unsqueeze(2)
     return _best_claims(slots.gather(2, best), iou.gather(2, best), claimed, boxes.shape[1])
+
+
+class Matches(NamedTuple):
+    """The slots [B,S] that have objects, with those objects' boxes [B,S,4] and labels [B,S].
+
+    S follows from shapes alone, so the host never waits to learn it. `real` [B,S] is false for spares.
+    """
+
+    slots: Tensor
+    boxes: Tensor
+    labels: Tensor
+    real: Tensor
+
+    @classmethod
+    def of(cls, objects: Tensor, targets: Targets, slots_for_an_object: int) -> "Matches":
+        own, slots = objects.topk(
+            min(objects.shape[1], slots_for_an_object * targets.boxes.shape[1]), sorted=False
+        )
+        index = own.clamp(min=0)
+        return cls(
+            slots, take(targets.boxes, index), take(targets.labels, index).clamp(min=0), own != NO_OBJECT
+        )
+
+    def total(self, losses: Tensor) -> Tensor:
+        """Of losses [B,S,...]."""
+        return losses.reshape(*self.real.shape, -1).sum(dim=2).where(self.real, 0).sum()
 
 
 def is_background(boxes: Tensor, objects: Tensor, targets: Targets) -> Tensor:
@@ -93,7 +121,7 @@ def _slots_around(grids: Sequence[Grid], boxes: Tensor) -> tuple[Tensor, Tensor]
     for grid in grids:
         centres = grid.centres_in_cells(boxes).unsqueeze(2)
         cells = centres.long() + neighbours  # [B,G,9,2]
-        on_grid = (cells >= 0) & (cells < cells.new_tensor(grid.shape[::-1]))
+        on_grid = (cells >= 0) & (cells < constant(grid.shape[::-1], cells))
         near = (cells + 0.5 - centres).abs() <= max(1, grid.head.centre_range) / 2
         anchors = torch.arange(len(grid.head.anchors), device=boxes.device)
         slots.append(first + grid.slot((cells * on_grid).unsqueeze(3), anchors).flatten(2))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pydet.detectors.class_layers import ClassRows
+from pydet.nn.constants import constant
 
 _LARGEST_LOG_SIZE = 12.0  # Far beyond any picture. Without it, exp could overflow into the gradients.
 
@@ -39,6 +40,12 @@ class Head:
     def class_rows(self) -> ClassRows:
         return ClassRows("softmax" if self.exclusive_classes else "sigmoid", before=5)
 
+    def anchors_like(self, like: Tensor) -> Tensor:
+        """[A,2] in its dtype and on its device."""
+        if isinstance(self.anchors, Tensor):
+            return self.anchors.to(like)
+        return constant([side for anchor in self.anchors for side in anchor], like).view(-1, 2)
+
     def decode(self, raw: Tensor, input_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """Turns [B, A * (5 + C), H, W] into xyxy boxes [B, H * W * A, 4] and scores [B, H * W * A, C].
 
@@ -48,17 +55,16 @@ class Head:
         raw = self._by_slot(raw)
         unit = raw if self.squashed else raw.sigmoid()
 
-        cell_size = raw.new_tensor([input_size[1] / columns, input_size[0] / rows])
+        cell_size = constant([input_size[1] / columns, input_size[0] / rows], raw)
         offsets = (unit[..., 0:2] - 0.5) * self.centre_range + 0.5
         centres = (_cell_corners(rows, columns, raw.device) + offsets) * cell_size
 
-        anchors = torch.as_tensor(self.anchors, dtype=raw.dtype, device=raw.device)
         growth = (
             (2 * unit[..., 2:4]).square()
             if self.squashed
             else raw[..., 2:4].clamp(max=_LARGEST_LOG_SIZE).exp()
         )
-        sizes = anchors * (cell_size if self.anchors_in_cells else 1) * growth
+        sizes = self.anchors_like(raw) * (cell_size if self.anchors_in_cells else 1) * growth
         boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
 
         class_given_object = raw[..., 5:].softmax(dim=-1) if self.exclusive_classes else unit[..., 5:]

@@ -8,13 +8,16 @@ from torch.nn import functional as F
 
 from pydet import ops
 from pydet.detectors.yolo.assignment import (
+    MOST_SLOTS,
     NO_OBJECT,
     Grid,
+    Matches,
     assign_by_anchor,
     assign_by_prediction,
     is_background,
 )
 from pydet.nn.losses import Mean
+from pydet.nn.sampling import take
 from pydet.structures import Targets
 
 _LAMBDA_COORD = 5.0
@@ -33,22 +36,19 @@ def classic_loss(grid: Grid, raw: Tensor, targets: Targets) -> dict[str, Mean]:
     head, logits = grid.head, grid.head.logits(raw)
     objects = assign_by_anchor(grid, targets)
     background = is_background(head.decode(raw.detach(), grid.input_size)[0], objects, targets)
-    images, slots = (objects != NO_OBJECT).nonzero(as_tuple=True)
-    truth, labels = (
-        targets.boxes[images, objects[images, slots]],
-        targets.labels[images, objects[images, slots]],
-    )
-    chosen = logits[images, slots]
+    matches = Matches.of(objects, targets, 1)
+    chosen, truth = take(logits, matches.slots), matches.boxes
 
-    anchors = torch.as_tensor(head.anchors).to(truth)[slots % len(head.anchors)]
-    centre_error = chosen[:, 0:2].sigmoid() - grid.centres_in_cells(truth).frac()
-    size_error = chosen[:, 2:4] - ((truth[:, 2:] - truth[:, :2]) / anchors).log()
-    pc = logits[..., 4].sigmoid()
-    class_error = chosen[:, 5:].softmax(dim=1) - F.one_hot(labels, head.class_count)
+    anchors = head.anchors_like(truth)[matches.slots % len(head.anchors)]
+    sizes = (truth[..., 2:] - truth[..., :2]).where(matches.real.unsqueeze(2), anchors)
+    centre_error = chosen[..., 0:2].sigmoid() - grid.centres_in_cells(truth).frac()
+    size_error = chosen[..., 2:4] - (sizes / anchors).log()
+    class_error = chosen[..., 5:].softmax(dim=2) - _one_hot(matches.labels, head.class_count)
+    background_error = (logits[..., 4].sigmoid().square() * background).sum()
     totals = {
-        "box": _LAMBDA_COORD * (centre_error.square().sum() + size_error.square().sum()),
-        "object": (pc[images, slots] - 1).square().sum() + _LAMBDA_NOOBJ * (pc.square() * background).sum(),
-        "class": class_error.square().sum(),
+        "box": _LAMBDA_COORD * matches.total(centre_error.square() + size_error.square()),
+        "object": matches.total((chosen[..., 4].sigmoid() - 1).square()) + _LAMBDA_NOOBJ * background_error,
+        "class": matches.total(class_error.square()),
     }
     return {name: Mean(total, len(raw)) for name, total in totals.items()}
 
@@ -64,29 +64,29 @@ def modern_loss(grids: Sequence[Grid], outputs: Sequence[Tensor], targets: Targe
     boxes, scores = (torch.cat(parts, dim=1) for parts in zip(*decoded, strict=True))
     logits = torch.cat([grid.head.logits(raw) for grid, raw in zip(grids, outputs, strict=True)], dim=1)
     objects = assign_by_prediction(grids, boxes.detach(), scores.detach(), targets)
-    has_object = objects != NO_OBJECT
-    images, slots = has_object.nonzero(as_tuple=True)
-    truth, labels = (
-        targets.boxes[images, objects[images, slots]],
-        targets.labels[images, objects[images, slots]],
-    )
-    chosen = boxes[images, slots]
+    matches = Matches.of(objects, targets, MOST_SLOTS)
+    chosen, truth = take(boxes, matches.slots), matches.boxes
 
-    wanted_pc = torch.zeros_like(logits[..., 4])
-    wanted_pc[images, slots] = ops.box_iou(chosen.detach().unsqueeze(1), truth.unsqueeze(1)).flatten()
-    counted = has_object | is_background(boxes.detach(), objects, targets)
+    iou = ops.box_iou(chosen.detach().unsqueeze(2), truth.unsqueeze(2)).flatten(1)
+    wanted_pc = torch.zeros_like(logits[..., 4]).scatter(1, matches.slots, iou * matches.real)
+    counted = (objects != NO_OBJECT) | is_background(boxes.detach(), objects, targets)
+    class_logits = take(logits, matches.slots)[..., 5:]
     totals = {
-        "box": _BOX_WEIGHT * ops.generalized_box_iou_loss(chosen, truth, "sum"),
+        "box": _BOX_WEIGHT * matches.total(ops.generalized_box_iou_loss(chosen, truth)),
         "object": F.binary_cross_entropy_with_logits(
             logits[..., 4], wanted_pc, counted.float(), reduction="sum"
         ),
-        "class": _class_loss(logits[images, slots, 5:], labels, grids[0].head.exclusive_classes),
+        "class": matches.total(_class_losses(class_logits, matches.labels, grids[0].head.exclusive_classes)),
     }
-    return {name: Mean(total, len(slots)) for name, total in totals.items()}
+    return {name: Mean(total, matches.real.sum()) for name, total in totals.items()}
 
 
-def _class_loss(logits: Tensor, labels: Tensor, exclusive: bool) -> Tensor:
+def _class_losses(logits: Tensor, labels: Tensor, exclusive: bool) -> Tensor:
+    wanted = _one_hot(labels, logits.shape[2])
     if exclusive:
-        return F.cross_entropy(logits, labels, reduction="sum")
-    wanted = F.one_hot(labels, logits.shape[1]).to(logits.dtype)
-    return F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
+        return -logits.log_softmax(dim=2) * wanted
+    return F.binary_cross_entropy_with_logits(logits, wanted.to(logits.dtype), reduction="none")
+
+
+def _one_hot(labels: Tensor, count: int) -> Tensor:
+    return (labels.unsqueeze(-1) == torch.arange(count, device=labels.device)).float()

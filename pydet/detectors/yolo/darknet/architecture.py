@@ -9,7 +9,15 @@ from torch import nn
 
 from pydet.data.resizing import MAX_INPUT_SIDE
 from pydet.detectors.yolo.darknet.cfg import Section, read_cfg
-from pydet.detectors.yolo.darknet.layers import ACTIVATIONS, Gate, MaxPool, Reorg, Route, Shortcut
+from pydet.detectors.yolo.darknet.layers import (
+    ACTIVATIONS,
+    Gate,
+    MaxPool,
+    Reorg,
+    Route,
+    Shortcut,
+    wide_sigmoid,
+)
 from pydet.detectors.yolo.darknet.network import IMAGE
 from pydet.detectors.yolo.decoding import Head
 from pydet.errors import InputError
@@ -307,6 +315,9 @@ def _output(section: Section, before: Architecture, head: Head) -> Layer:
         if earlier.class_count != head.class_count:
             cause = f"classes={head.class_count}, but an earlier head has {earlier.class_count}"
             raise section.error(cause, "classes")
+    predictor = before.layers[source].module if before.layers else None
+    if isinstance(predictor, ConvBlock) and predictor.activation is ACTIVATIONS["logistic"]:
+        predictor.activation = wide_sigmoid
     return Layer(section, nn.Identity(), [source], shape, head)
 
 

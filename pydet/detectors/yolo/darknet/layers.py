@@ -22,6 +22,11 @@ def mish_(features: Tensor) -> Tensor:
     return features.addcdiv_(features, features.exp().add_(1).square_().add_(1), value=-2)
 
 
+def wide_sigmoid(features: Tensor) -> Tensor:
+    """For Scaled-YOLOv4's outputs. In bfloat16 a sigmoid is 1 from about 6 on, and passes no gradient."""
+    return features.to(torch.promote_types(features.dtype, torch.float32)).sigmoid()
+
+
 ACTIVATIONS: dict[str, Activation] = {
     "elu": F.elu_,
     "leaky": leaky_,
