@@ -33,7 +33,9 @@ struct RoiAlign {
     const int rows = int(problem.pooled.size[2]), room = taps_for_each_bin(problem.pooled);
     const int bins = room ? rows + int(problem.pooled.size[3]) : 1;
     bool overflows = false;
-    for (int bin = int(threadIdx.x); bin < bins; bin += kRoiThreads) {
+    for (int first = 0; first < kMostBins; first += kRoiThreads) {
+      const int bin = first + int(threadIdx.x);
+      if (bin >= bins) break;
       const auto mine = roi_geometry<AlignAxis<T>>(problem, roi);
       if (bin == 0) geometry = mine, bins_y = rows, stride = room;
       const AlignAxis<T> axis = bin < rows ? mine.y : mine.x;
@@ -141,21 +143,15 @@ PYDET_DEVICE void spread_piece(const RoiAlign<T>& op, const ChannelLanes<kLanes>
     });
   } else
 #endif
-  {  // An atomic takes one value, so a lane's four channels lie a row of lanes apart.
-    const int lane = int(threadIdx.x % kLanes), remaining = piece.channels - lane;
-    T* const origin = image + piece.first_channel + lane;
+  {  // An atomic takes one value, so the lanes take adjacent channels.
     piece.for_each_bin(pooled, [&](int bin_y, int bin_x, int bin) {
-      Quad<T> grad;
-      PYDET_UNROLL
-      for (int k = 0; k < 4; ++k)
-        grad[k] = k * kLanes < remaining ? grads[piece.slot(lane + k * kLanes, bin)] : T(0);
-      op.for_each_pixel(bin_y, bin_x, [&](int y, int x, T weight) {
-        PYDET_UNROLL
-        for (int k = 0; k < 4; ++k) {
-          if (k * kLanes < remaining)
-            atomicAdd(origin + sums.offset(0, 0, y, x) + k * kLanes, weight * grad[k]);
-        }
-      });
+      for (int channel = int(threadIdx.x % kLanes); channel < piece.channels; channel += kLanes) {
+        const T grad = grads[piece.slot(channel, bin)];
+        T* const origin = image + piece.first_channel + channel;
+        op.for_each_pixel(bin_y, bin_x, [&](int y, int x, T weight) {
+          atomicAdd(origin + sums.offset(0, 0, y, x), weight * grad);
+        });
+      }
     });
   }
 }

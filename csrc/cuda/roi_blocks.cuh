@@ -105,12 +105,9 @@ struct ChannelLanes {
       }
     } else if (thread < 4 * kBinsPerPass && thread % kBinsPerPass < bins) {
       const int channel = thread / kBinsPerPass, bin = thread % kBinsPerPass;
-      const int64_t first = origin + pooled.offset(0, channel, 0, bin);
-      PYDET_UNROLL
-      for (int quad = 0; quad < kLanes; ++quad) {
-        if (4 * quad < channels)
-          visit(slot(channel, bin) + quad * kBinsPerPass, first + 4 * quad * pooled.stride[1]);
-      }
+      int64_t at = origin + pooled.offset(0, channel, 0, bin);
+      for (int quad = 0; 4 * quad < channels; ++quad, at += 4 * pooled.stride[1])
+        visit(slot(channel, bin) + quad * kBinsPerPass, at);
     }
   }
 };

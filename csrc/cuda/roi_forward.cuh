@@ -22,11 +22,19 @@ PYDET_DEVICE Pooled<T> pool_or_nan(const Operator& op, int bin_y, int bin_x, Rea
   return {{{kNan, kNan, kNan, kNan}}, {{-1, -1, -1, -1}}};
 }
 
+// Given a census, it leaves the busy images to the kernel by channels. One kernel for both would spill
+// registers.
 template <class S, class Operator>
-PYDET_DEVICE void pool_by_bins(const typename Operator::Problem& problem, const Operator& op, unsigned roi,
-                               unsigned part, unsigned parts) {
+__global__ void __launch_bounds__(kRoiThreads, 4)
+    pool_by_bins_kernel(typename Operator::Problem problem, Busy busy, unsigned parts) {
   using T = Wide<S>;
+  __shared__ Operator op;
   const View &map = problem.map, &pooled = problem.pooled;
+  unsigned roi = blockIdx.x;
+  const unsigned part = take(roi, parts);
+  op.plan(problem, roi);
+  if (op.geometry.image == kOtherLevel || (busy.rois_in && busy.has(op.geometry.image))) return;
+
   BinLanes::for_each(pooled, part, parts, [&](int64_t channel, int channels, int bin_y, int bin_x) {
     const int64_t origin = map.offset(op.geometry.image, channel);
     const Pooled<T> result = pool_or_nan<T>(op, bin_y, bin_x, [&](int y, int x) {
@@ -46,16 +54,6 @@ PYDET_DEVICE void pool_by_bins(const typename Operator::Problem& problem, const 
   });
 }
 
-template <class S, class Operator>
-__global__ void __launch_bounds__(kRoiThreads, 4)
-    pool_by_bins_kernel(typename Operator::Problem problem, unsigned parts) {
-  __shared__ Operator op;
-  unsigned roi = blockIdx.x;
-  const unsigned part = take(roi, parts);
-  op.plan(problem, roi);
-  if (op.geometry.image != kOtherLevel) pool_by_bins<S>(problem, op, roi, part, parts);
-}
-
 // Half a warp to a bin where a whole one's tile would not fit in shared memory.
 template <class S, class Operator>
 using LanesFor = ChannelLanes<sizeof(Wide<S>) == 4 && !Operator::kHasPlaces ? kWarp : kWarp / 2>;
@@ -73,8 +71,7 @@ __global__ void __launch_bounds__(kRoiThreads, 4)
   unsigned roi = blockIdx.x;
   const unsigned part = take(roi, parts);
   op.plan(problem, roi);
-  if (op.geometry.image == kOtherLevel) return;
-  if (!busy.has(op.geometry.image)) return pool_by_bins<S>(problem, op, roi, part, parts);
+  if (op.geometry.image == kOtherLevel || !busy.has(op.geometry.image)) return;
 
   Lanes::for_each_piece(pooled, part, parts, [&](const Lanes& piece) {
     piece.for_each_quad(pooled, [&](int64_t channel, int bin_y, int bin_x, int slot) {
@@ -100,10 +97,10 @@ __global__ void __launch_bounds__(kRoiThreads, 4)
 }
 
 template <class S, class Operator>
-void pool_rois_by_bins(const typename Operator::Problem& problem, Context& context) {
+void pool_rois_by_bins(const typename Operator::Problem& problem, Context& context, Busy busy = {}) {
   const unsigned parts = blocks_per_roi(problem, BinLanes::pieces(problem.pooled));
   launch(context, pool_by_bins_kernel<S, Operator>, problem.pooled.size[0] * parts, kRoiThreads, problem,
-         parts);
+         busy, parts);
 }
 
 template <class S, class Operator>
@@ -120,6 +117,7 @@ void pool_rois(const typename Operator::Problem& problem, Context& context) {
   const unsigned parts = blocks_per_roi(problem, LanesFor<S, Operator>::pieces(problem.pooled));
   launch(context, pool_by_channels_kernel<S, Operator>, problem.pooled.size[0] * parts, kRoiThreads, problem,
          map, busy, parts);
+  if (busy.rois_in) pool_rois_by_bins<S, Operator>(problem, context, busy);
 }
 
 }  // namespace
