@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Build pydet in place, then test, sanitize and time its CUDA kernels on this machine's GPU.
+"""Build pydet in place, then test, time and sanitize its CUDA kernels on this machine's GPU, and train there.
 
-Works offline. Needs torch 2.11 or later, torchvision, nvcc, ninja, setuptools, pytest and hypothesis.
+Works offline. Needs torch 2.11 or later, torchvision, nvcc, ninja, setuptools, pytest and hypothesis. The
+training step also needs the packages of the detectors extra.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider", "--device=cuda"]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider"]
 MOST_TEST_PROCESSES = 8  # They take turns on one GPU, so more would not help.
 FAILURE_LINES = 25
 
@@ -44,37 +45,45 @@ class Result:
         return self.verdict == "passed"
 
 
-def build_step() -> Step:
+def build_step(device: str) -> Step:
     command = [sys.executable, "setup.py", "build_ext", "--inplace"]
     line_numbers = os.environ.get("NVCC_APPEND_FLAGS", "") + " -lineinfo"  # For the sanitizers' reports.
-    return Step("build", command, 110, {"PYDET_CUDA": "1", "NVCC_APPEND_FLAGS": line_numbers})
+    required = {"PYDET_CUDA": "1"} if device == "cuda" else {}
+    return Step("build", command, 110, {**required, "NVCC_APPEND_FLAGS": line_numbers})
 
 
-def tests_step() -> Step:
+def tests_step(device: str) -> Step:
     processes = min(os.cpu_count() or 1, MOST_TEST_PROCESSES)
     parallel = [f"--numprocesses={processes}"] if find_spec("xdist") else []
-    return Step("tests", [*PYTEST, *parallel, "--durations=10", "tests/ops", "tests/cuda"], 160)
+    chosen = [f"--device={device}", "--durations=10", "tests/ops", "tests/cuda"]
+    return Step("tests", [*PYTEST, *parallel, *chosen], 160)
 
 
-def sanitizer_step(tool: str, *options: str) -> Step:
+def sanitizer_step(tool: str, device: str, *options: str) -> Step:
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
     program = shutil.which("compute-sanitizer") or str(toolkit / "compute-sanitizer")
     sanitizer = [program, f"--tool={tool}", "--kernel-name=kernel_substring=pydet", "--error-exitcode=1"]
     reporting = ["--print-limit=20", "--show-backtrace=device", "--launch-timeout=0"]
-    command = [*sanitizer, *reporting, *options, *PYTEST, "tests/cuda/test_every_kernel.py"]
+    watcher = [*sanitizer, *reporting, *options] if device == "cuda" else []
+    command = [*watcher, *PYTEST, f"--device={device}", "tests/cuda/test_every_kernel.py"]
     # With torch's allocator, an overrun would stay inside one of its large blocks.
     return Step(tool, command, 100, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
 
-def benchmark_step(out: Path) -> Step:
-    command = [sys.executable, "-m", "benchmarks.operators", "--device=cuda", f"--out={out}"]
-    return Step("benchmark", command, 100)
+def benchmark_step(name: str, module: str, seconds_allowed: float, device: str, out: Path) -> Step:
+    command = [sys.executable, "-m", f"benchmarks.{module}", f"--device={device}", f"--out={out}"]
+    return Step(name, command, seconds_allowed, {"HF_HUB_OFFLINE": "1"})
 
 
-def stages(out: Path) -> list[list[Step]]:
-    """The steps of a stage run at once. Even if all use up their time, the whole takes under 8 minutes."""
-    sanitizers = [sanitizer_step("memcheck", "--padding=128"), sanitizer_step("racecheck")]
-    return [[build_step()], [tests_step()], sanitizers, [benchmark_step(out)]]
+def stages(device: str, out: Path) -> list[list[Step]]:
+    """The most valuable first. A stage's steps run at once. With all time used up, it is under 10 minutes."""
+    return [
+        [build_step(device)],
+        [tests_step(device)],
+        [benchmark_step("benchmark", "operators", 100, device, out)],
+        [benchmark_step("training", "training", 100, device, out)],
+        [sanitizer_step("memcheck", device, "--padding=128"), sanitizer_step("racecheck", device)],
+    ]
 
 
 def environment(step: Step) -> dict[str, str]:
@@ -125,14 +134,24 @@ def run_together(steps: list[Step], out: Path, limit: float | None) -> list[Resu
             raise
 
 
+def summary(results: list[Result]) -> str:
+    return "\n".join(
+        f"{r.step.name:<10} {r.verdict:<13} {r.seconds:4.0f} s  {r.output[-1][:80] if r.output else ''}"
+        for r in results
+    )
+
+
 def parse_arguments() -> argparse.Namespace:
-    names = [step.name for stage in stages(ROOT) for step in stage]
+    names = [step.name for stage in stages("cuda", ROOT) for step in stage]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument(
         "--out", type=Path, default=ROOT / "build/gpu", metavar="DIR", help="default: build/gpu"
     )
     parser.add_argument("--limit", type=float, metavar="SECONDS", help="time allowed for each step")
+    parser.add_argument(
+        "--device", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses the steps, with no sanitizer"
+    )
     options = parser.parse_args()
     if options.limit is not None and not options.limit > 0:
         parser.error(f"--limit must be above 0, got {options.limit}")
@@ -147,20 +166,18 @@ def main() -> int:
     options = parse_arguments()
     out = options.out.resolve()
     results: list[Result] = []
-    for stage in stages(out):
+    for stage in stages(options.device, out):
         steps = [step for step in stage if step.name in options.steps]
         if steps:
             print("Running", ", ".join(step.name for step in steps), flush=True)
         for result in run_together(steps, out, options.limit):
             results.append(result)
+            (out / "summary.txt").write_text(summary(results) + "\n")
             if not result.passed:
                 excerpt = [line[:200] for line in result.output[-FAILURE_LINES:]]
                 print(f"--- {result.step.name} {result.verdict}", *excerpt, sep="\n", flush=True)
 
-    print(f"\nLogs and timings are in {out}")
-    for result in results:
-        last_line = result.output[-1][:80] if result.output else ""
-        print(f"{result.step.name:<10} {result.verdict:<13} {result.seconds:4.0f} s  {last_line}")
+    print(f"\nLogs and timings are in {out}", summary(results), sep="\n")
     return 0 if all(result.passed for result in results) else 1
 
 

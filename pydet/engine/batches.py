@@ -123,11 +123,22 @@ class Batches:
             yield batch.to(device)
 
 
+def default_workers(device: torch.device) -> int:
+    """On a CPU the network needs the cores more."""
+    if device.type == "cpu":
+        return torch.get_num_threads() // 4
+    return min(8, (os.cpu_count() or 1) // _processes_on_this_machine())
+
+
+def _processes_on_this_machine() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def _room_for_a_batch(workers: int) -> int:
     """Docker has 64 MB by default, and a worker that overfills them is killed."""
     if not _SHARED_MEMORY.is_dir():
         return 0
-    batches = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) * (workers * _BATCHES_AHEAD + 2)
+    batches = _processes_on_this_machine() * (workers * _BATCHES_AHEAD + 2)
     return shutil.disk_usage(_SHARED_MEMORY).free // batches
 
 

@@ -1,6 +1,5 @@
 """`pydet.train`: from a model and data to trained weights."""
 
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from pydet.data.sequences import as_dataset
 from pydet.data.splits import Division, Whole, for_training
 from pydet.detectors import Detector
 from pydet.engine import processes, run_record
+from pydet.engine.batches import default_workers
 from pydet.engine.display import Display
 from pydet.engine.metrics.scores import Scores
 from pydet.engine.optimiser import DivergedError, precision_on
@@ -118,7 +118,7 @@ def train(
             shown = (fingerprint for fingerprint, _ in division.train.identities if fingerprint)
             model.trained_on = (model.trained_on or frozenset()).union(shown)
             model.to(device).train()
-            workers = _default_workers(device) if workers is None else workers
+            workers = default_workers(device) if workers is None else workers
             scored = division.val if division.val.has_objects else None
             run = Run(model, division.train, scored, plan, folder, display, workers)
             last, best = processes.from_first(folder.reopen() if folder and resume else (None, None))
@@ -188,13 +188,6 @@ def _describe_device(device: torch.device, was_named: bool) -> str:
     if device.type == "cpu" and not was_named and has_gpu():
         line += " There is a GPU: " + (gpu_problem() or 'to use it, pass device="cuda".')
     return line
-
-
-def _default_workers(device: torch.device) -> int:
-    """On a CPU the network needs the cores more."""
-    if device.type == "cpu":
-        return torch.get_num_threads() // 4
-    return min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def _complete(run: Run, data: Dataset) -> Result:

@@ -67,14 +67,15 @@ class Sample:
         if missing := [name for name in ("boxes", "labels") if name not in labels]:
             raise InputError(f"a dict of labels needs {missing[0]!r}, and this has {list(labels)}")
         known = {name: labels[alias] for alias, name in _COCO_NAMES.items() if alias in labels}
-        known |= {part.name: labels[part.name] for part in fields(cls) if part.name in labels}
+        known |= {name: labels[name] for name in _FIELDS if name in labels}
         return cls(**known | {"image": image})
 
     def _convert(self, name: str, dtype: torch.dtype, shape: tuple[int | None, ...]) -> None:
         if getattr(self, name) is None:
             return
-        # torchvision's tensors are subclasses that would lend their type to all that is made from them.
-        values = torch.as_tensor(in_corner_format(getattr(self, name)), dtype=dtype).as_subclass(Tensor)
+        values = torch.as_tensor(in_corner_format(getattr(self, name)), dtype=dtype)
+        if type(values) is not Tensor:  # torchvision's would lend their type to all that is made from them.
+            values = values.as_subclass(Tensor)
         if values.shape == (0,) and not shape[0]:
             values = values.reshape([side or 0 for side in shape])
         sides = zip(shape, values.shape, strict=False)
@@ -109,3 +110,6 @@ class Sample:
             areas=None,
             size=None,
         )
+
+
+_FIELDS = tuple(part.name for part in fields(Sample))

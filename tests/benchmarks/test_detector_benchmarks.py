@@ -5,7 +5,7 @@ import pytest
 from dataset_files import export_shapes
 from tiny_detectors import SETTINGS, shapes
 
-from benchmarks import accuracy, detectors
+from benchmarks import accuracy, detectors, loader, training
 
 
 def test_the_table_reuses_a_finished_run_and_refuses_a_different_one(tmp_path, capsys):
@@ -32,3 +32,15 @@ def test_the_table_reuses_a_finished_run_and_refuses_a_different_one(tmp_path, c
     assert (sum(run["seconds"].values()), run["scores"]["images"]) == (pytest.approx(total), 3)
     with pytest.raises(SystemExit):
         detectors.main([*options, "--only", "rcnn", "--epochs=2"])
+
+
+def test_the_loader_is_timed_with_and_without_its_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(loader, "SIZES", {"small": (64, 48)})
+    monkeypatch.setattr(loader.timing, "ROUNDS", 1)
+    loader.main(["--budget=0", f"--out={tmp_path}"])
+    rows = json.loads((tmp_path / "loader.json").read_text())["seconds"]
+    assert [(row["cached"], row["pydet"] > 0) for row in rows] == [(True, True), (False, True)]
+
+
+def test_kernels_that_overlap_count_once_as_busy_time():
+    assert training.covered([(5, 6), (0, 2), (1, 3), (1.5, 2)]) == 4

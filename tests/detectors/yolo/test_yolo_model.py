@@ -1,8 +1,9 @@
 import pytest
 import torch
-from tiny_detectors import CLASSES, shapes
+from tiny_detectors import CLASSES, shapes, tiny
 
 import pydet
+from pydet.structures import Targets
 
 TINY = {"pretrained": False, "backbone": "test_resnet", "size": 64, "width": 24}
 
@@ -57,3 +58,13 @@ def test_other_classes_keep_all_but_the_last_layers():
 def test_bad_settings(changes, message):
     with pytest.raises(pydet.InputError, match=message):
         pydet.YOLO(["a"], **TINY | changes)
+
+
+@pytest.mark.parametrize("padded", [True, False])
+def test_the_loss_compiles_as_one_graph(padded):
+    model, images = tiny("yolo").eval(), torch.rand(2, 3, 64, 64)
+    targets = [{"boxes": sample.boxes, "labels": sample.labels} for sample in shapes(2, (1, 2))]
+    targets = Targets.of(targets) if padded else targets
+    compiled = torch.compile(model.loss, fullgraph=True, backend="aot_eager")(images, targets)
+    torch.testing.assert_close(compiled, model.loss(images, targets))
+    sum(compiled.values()).backward()

@@ -27,3 +27,15 @@ def test_it_learns_new_classes_and_its_checkpoint_needs_no_darknet_file(tmp_path
     assert len(before) > 0
     assert torch.equal(before.boxes, after.boxes)
     assert before.names == after.names
+
+
+def test_a_confident_scaled_yolov4_head_has_a_gradient_in_bfloat16(tmp_path):
+    cfg = write_model(tmp_path, net(), conv(4, stride=8), head(activation="logistic", new_coords=1))
+    model = pydet.load(cfg, classes=["circle", "square", "triangle"]).train()
+    bias = [value for name, value in model.named_parameters() if name.endswith("conv.bias")][-1]
+    with torch.no_grad():
+        bias.fill_(12)  # whose sigmoid is 1 in bfloat16
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = sum(model.loss(torch.rand(1, 3, 32, 32), [{"boxes": [], "labels": []}]).values())
+    loss.backward()
+    assert (bias.grad.view(2, 8)[:, 4] > 0.01).all()
