@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from pydet.cli.commands import anchors, data, demo, export, info, predict, propose, train, val
+from pydet.cli.commands import anchors, convert, data, demo, export, info, predict, propose, train, val
 from pydet.errors import InputError
 
 # Plain help, since importing rich would take most of the time that --help needs.
@@ -43,6 +43,7 @@ for command in (
     propose.propose,
 ):
     app.command()(_checking_the_gpu(command))
+app.command()(convert.convert)
 app.command()(info.info)
 
 

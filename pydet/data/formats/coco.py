@@ -1,5 +1,7 @@
 """COCO: one JSON file with lists of images, categories and annotations."""
 
+import json
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,7 +9,8 @@ from pydet.data.finder import Finder
 from pydet.data.formats.geometry import around, pairs, turned
 from pydet.data.formats.json_file import Record, numbers, records
 from pydet.data.formats.labels import Entry, Labels, Object, Point, flag, noting, number, stated_size
-from pydet.data.split_names import role
+from pydet.data.formats.output import Annotation, Detail, Format, Output, new_file, rounded
+from pydet.data.split_names import role, split_in
 from pydet.errors import InputError
 
 
@@ -115,3 +118,53 @@ def _keypoints(values: Any, category: _Category, place: str) -> dict[str, Point]
         raise InputError(f"{place}: {len(names)} keypoints take {3 * len(names)} numbers, got {len(values)}")
     points = zip(names, values[0::3], values[1::3], values[2::3], strict=True)
     return {name: (x, y) for name, x, y, v in points if v > 0}
+
+
+def write_coco(output: Output, folder: Path) -> None:
+    """A file for each split. Ids count from 1, and a picture has the same id in every file."""
+    points = {"keypoints": list(output.keypoint_names), "skeleton": []} if output.keypoint_names else {}
+    categories = [{"id": label + 1, "name": name} | points for label, name in enumerate(output.classes)]
+    image_ids = {picture.file: place + 1 for place, picture in enumerate(output.pictures)}
+    annotation_ids = count(1)
+    for split, pictures in output.by_split().items():
+        images = [
+            {"id": image_ids[file], "file_name": file.name, "width": width, "height": height}
+            for file, (width, height), _, _ in pictures
+        ]
+        annotations = [
+            {"id": next(annotation_ids), "image_id": image_ids[picture.file]} | _record(annotation, output)
+            for picture in pictures
+            for annotation in picture.annotations
+        ]
+        # pycocotools needs `info` to load results.
+        document = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
+        name = f"instances_{split}.json" if split else "instances.json"
+        with new_file(folder / "annotations" / name) as text:
+            json.dump(document, text)
+
+
+def _record(annotation: Annotation, output: Output) -> Record:
+    x1, y1, x2, y2 = annotation.box
+    record = {
+        "category_id": annotation.label + 1,
+        "bbox": [x1, y1, rounded(x2 - x1), rounded(y2 - y1)],
+        "area": rounded(annotation.area or (x2 - x1) * (y2 - y1)),
+        "iscrowd": int(annotation.crowd),
+    }
+    if annotation.difficult:
+        record["ignore"] = 1
+    if annotation.score is not None:
+        record["score"] = annotation.score
+    if points := output.keypoints_of(annotation):
+        record["keypoints"] = [value for point in points for value in ((*point, 2) if point else (0, 0, 0))]
+        record["num_keypoints"] = sum(point is not None for point in points)
+    return record
+
+
+COCO = Format(
+    "COCO",
+    picture_folder="images",
+    write=write_coco,
+    holds=frozenset(Detail) - {Detail.KEYPOINT_MIRROR},
+    holds_split=lambda split: split_in(f"instances_{split}") == split,
+)

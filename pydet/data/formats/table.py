@@ -1,16 +1,23 @@
 """CSV: a row for each object, with its picture, its class and its corners."""
 
-from collections.abc import Iterator
+import csv
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pydet.data.finder import Finder
 from pydet.data.formats.csv_file import CORNERS, NEEDED, Layout, read_rows, with_decimal_point
+from pydet.data.formats.file_names import safe_name
 from pydet.data.formats.geometry import turned
 from pydet.data.formats.labels import Entry, Labels, Object, flag, noting, number, stated_size
+from pydet.data.formats.output import Detail, Format, Output, Picture, new_file
 from pydet.data.problems import Problem
 from pydet.errors import InputError
 
 Cells = dict[str, str]
+
+# A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
+_LIKE_A_FORMULA = re.compile(r"'*[=+@-]")
 
 
 def read_table(path: Path, layout: Layout, pictures: Finder) -> Labels:
@@ -52,7 +59,7 @@ def object_in(cells: Cells, place: str) -> Object:
         cells.get(name) != "-1" and flag(cells.get(name), name, place) for name in ("difficult", "crowd")
     )
     degrees = number(with_decimal_point(cells.get("rotation") or "0"), "rotation", place)
-    return turned(Object(cells["class"], (x1, y1, x2, y2), place, difficult, crowd), degrees)
+    return turned(Object(_unescaped(cells["class"]), (x1, y1, x2, y2), place, difficult, crowd), degrees)
 
 
 def _entry(cells: Cells, place: str, path: Path, pictures: Finder) -> Entry:
@@ -86,3 +93,49 @@ def _splits(cells: Cells, place: str) -> set[str]:
     if marks and not any(marks.values()):
         return {"train" if "train" not in marks else "val" if "test" in marks else "test"}
     return {name for name, is_set in marks.items() if is_set}
+
+
+def write_table(output: Output, folder: Path) -> None:
+    """A file for each split. The last columns are there only if an object needs them."""
+    annotations = output.annotations
+    needed = {
+        "difficult": any(one.difficult for one in annotations),
+        "crowd": any(one.crowd for one in annotations),
+        "score": any(one.score is not None for one in annotations),
+    }
+    header = ["filename", "width", "height", "class", *CORNERS, *(name for name in needed if needed[name])]
+    for split, pictures in output.by_split().items():
+        with new_file(folder / (f"{split}_labels.csv" if split else "labels.csv")) as text:
+            table = csv.DictWriter(text, header, extrasaction="ignore", lineterminator="\n")
+            table.writeheader()
+            table.writerows(row for picture in pictures for row in _rows_of(picture, output.classes))
+
+
+def _rows_of(picture: Picture, classes: Sequence[str]) -> list[dict[str, object]]:
+    width, height = picture.size
+    shared: dict[str, object] = {"filename": picture.file.as_posix(), "width": width, "height": height}
+    rows = [
+        shared
+        | dict(zip(CORNERS, one.box, strict=True))
+        | {"class": _escaped(classes[one.label]), "score": one.score}
+        | {"difficult": int(one.difficult), "crowd": int(one.crowd)}
+        for one in picture.annotations
+    ]
+    return rows or [shared]
+
+
+def _escaped(name: str) -> str:
+    return f"'{name}" if _LIKE_A_FORMULA.match(name) else name
+
+
+def _unescaped(cell: str) -> str:
+    return cell.removeprefix("'") if _LIKE_A_FORMULA.match(cell) else cell
+
+
+CSV = Format(
+    "CSV",
+    picture_folder="images",
+    write=write_table,
+    holds=frozenset({Detail.DIFFICULT, Detail.CROWD, Detail.SCORES}),
+    holds_split=lambda split: safe_name(split) == split,
+)

@@ -1,12 +1,17 @@
 """Pascal VOC: an XML file for each picture."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
+from xml.etree import ElementTree
 
 from pydet.data.finder import Finder
+from pydet.data.formats.file_names import safe_name
 from pydet.data.formats.geometry import around, centred, turned
 from pydet.data.formats.labels import Entry, Labels, Object, flag, noting, stated_size
+from pydet.data.formats.output import Detail, Format, Output, Picture, new_file
 from pydet.data.formats.xml_tree import Element
+from pydet.data.split_names import split_in
 from pydet.errors import InputError
 
 
@@ -48,3 +53,45 @@ def _rotation(element: Element) -> float:
     """CVAT writes the box as it was before it was turned."""
     attributes = element.below("attributes", "attribute")
     return next((one.child_number("value") for one in attributes if one.text("name") == "rotation"), 0)
+
+
+def write_voc(output: Output, folder: Path) -> None:
+    for picture in output.pictures:
+        with new_file(folder / "Annotations" / f"{picture.file.stem}.xml") as text:
+            print(_document(picture, output.classes), file=text)
+    for split, pictures in output.by_split().items():
+        if split:
+            with new_file(folder / "ImageSets" / "Main" / f"{split}.txt") as text:
+                text.writelines(f"{picture.file.stem}\n" for picture in pictures)
+
+
+def _document(picture: Picture, classes: Sequence[str]) -> str:
+    root = ElementTree.Element("annotation")
+    _add_values(root, folder=picture.file.parent, filename=picture.file.name)
+    _add_values(ElementTree.SubElement(root, "size"), width=picture.size[0], height=picture.size[1], depth=3)
+    for annotation in picture.annotations:
+        x1, y1, x2, y2 = annotation.box
+        element = ElementTree.SubElement(root, "object")
+        _add_values(element, name=classes[annotation.label], difficult=int(annotation.difficult))
+        _add_values(ElementTree.SubElement(element, "bndbox"), xmin=x1, ymin=y1, xmax=x2, ymax=y2)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def _add_values(parent: ElementTree.Element, **values: object) -> None:
+    for tag, value in values.items():
+        ElementTree.SubElement(parent, tag).text = str(value)
+
+
+def _holds_split(split: str) -> bool:
+    """A list such as cat_val.txt belongs to one class, and is no split."""
+    return safe_name(split) == split and ("_" not in split or split_in(split) == split)
+
+
+VOC = Format(
+    "Pascal VOC",
+    picture_folder="JPEGImages",
+    write=write_voc,
+    holds=frozenset({Detail.DIFFICULT}),
+    holds_split=_holds_split,
+)
