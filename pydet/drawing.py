@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from os import PathLike
+from itertools import accumulate
+from os import PathLike, fspath
+from typing import NamedTuple
 
 from pydet.data.images import ImageSource, read_image
 from pydet.errors import detectors_extra
@@ -25,39 +27,67 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _CAPTION_ROWS = 3
 _SHEET_GAP = 4
 
+# A line is one pixel thick for this many of the picture's longer side, or of its box's side if that is less.
+_PICTURE_PIXELS_A_LINE = 350
+_BOX_PIXELS_A_LINE = 30
+_PLATE_HEIGHT, _LETTER_WIDTH = 1.3, 0.6  # in text sizes
+_MOST_INK = 0.12  # The share of a picture that lines and captions should cover at most.
+_ALWAYS_CAPTIONED = 5
+_CROWD = 30
+
+
+class _Mark(NamedTuple):
+    """How one detection is drawn. The thickness of its line sets the size of its caption."""
+
+    box: Rectangle
+    colour: Colour
+    caption: str
+    line: int
+
+    @property
+    def text_size(self) -> int:
+        return max(11, 7 * self.line)
+
+    @property
+    def outline_area(self) -> float:
+        left, top, right, bottom = self.box
+        return 2 * (right - left + bottom - top) * self.line
+
+    @property
+    def caption_area(self) -> float:
+        return len(self.caption) * _LETTER_WIDTH * _PLATE_HEIGHT * self.text_size**2
+
 
 def draw(image: ImageSource, found: Detections, *, font: str | PathLike[str] | None = None) -> Image.Image:
     """A new, upright RGB picture with each detection's box, keypoints, name and score.
 
-    `font` is a TrueType or OpenType file, for class names in a script that the default font lacks.
+    Small or crowded objects get thinner lines and smaller captions. Where there is no room for all captions,
+    the best scores keep theirs. `font` is a TrueType or OpenType file, for class names in a script that the
+    default font lacks.
     """
     picture = read_image(image)
     pen = ImageDraw.Draw(picture)
-    line = max(1, round(max(picture.size) / 350))
-    text_size = max(11, 7 * line)
-    typeface = ImageFont.truetype(font, text_size) if font else _default_font(text_size)
-
     found = found[found.boxes.isfinite().all(dim=1)]
     found = found[found.scores.argsort(descending=True, stable=True)]
-    colours = [class_colour(label) for label in found.labels.tolist()]
-    boxes = [_within(box, picture.size) for box in found.boxes.tolist()]
+    marks = _fit_marks(found, picture.size)
 
     # Worst first, so that the best are on top.
-    for box, colour in zip(boxes[::-1], colours[::-1], strict=True):
-        pen.rectangle(box, outline=colour, width=line)
+    for mark in reversed(marks):
+        pen.rectangle(mark.box, outline=mark.colour, width=mark.line)
     if found.keypoints is not None:
-        for points, colour in zip(found.keypoints, colours, strict=True):
+        for points, mark in zip(found.keypoints, marks, strict=True):
+            radius = 2 * mark.line
             for x, y in points[points.isfinite().all(dim=1)].tolist():
-                pen.ellipse((x - 2 * line, y - 2 * line, x + 2 * line, y + 2 * line), fill=colour)
+                pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill=mark.colour)
 
-    captions = [f"{name} {score:.2f}" for name, score in zip(found.names, found.scores.tolist(), strict=True)]
     plates: list[Rectangle] = []
-    for caption, box in zip(captions, boxes, strict=True):
-        width = pen.textbbox((0, 0), caption, typeface)[2] + 2 * line
-        plates.append(_free_plate(box, (width, 1.3 * text_size), picture.width, plates))
-    for caption, plate, colour in zip(captions[::-1], plates[::-1], colours[::-1], strict=True):
-        pen.rectangle(plate, fill=colour)
-        pen.text((plate[0] + line, plate[1]), caption, "black", typeface)
+    for mark in _worth_a_caption(marks, picture.size):
+        typeface = _font(fspath(font) if font else None, mark.text_size)
+        width = pen.textbbox((0, 0), mark.caption, typeface)[2] + 2 * mark.line
+        if plate := _free_plate(mark.box, (width, _PLATE_HEIGHT * mark.text_size), picture.width, plates):
+            plates.append(plate)
+            pen.rectangle(plate, fill=mark.colour)
+            pen.text((plate[0] + mark.line, plate[1]), mark.caption, "black", typeface)
     return picture
 
 
@@ -84,12 +114,43 @@ def class_colour(label: int) -> Colour:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.6, 1))
 
 
-@lru_cache(maxsize=16)
-def _default_font(size: int) -> Font:
+def _fit_marks(found: Detections, size: tuple[int, int]) -> list[_Mark]:
+    """Marks as bold as the picture and each box allow. If they would cover too much, the boldest shrink."""
+    marks = []
+    for corners, label, score in zip(
+        found.boxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True
+    ):
+        box = _within(corners, size)
+        line = round(min(max(size) / _PICTURE_PIXELS_A_LINE, math.sqrt(_area(box)) / _BOX_PIXELS_A_LINE))
+        marks.append(_Mark(box, class_colour(label), f"{found.classes[label]} {score:.2f}", max(1, line)))
+    for thinner in range(max((mark.line for mark in marks), default=1) - 1, 0, -1):
+        if sum(mark.outline_area + mark.caption_area for mark in marks) <= _MOST_INK * math.prod(size):
+            break
+        marks = [mark._replace(line=thinner) if mark.line > thinner else mark for mark in marks]
+    return marks
+
+
+def _worth_a_caption(marks: list[_Mark], size: tuple[int, int]) -> list[_Mark]:
+    """The best marks, as far as there is room. In a crowd, no caption may be larger than its object."""
+    room = _MOST_INK * math.prod(size) - sum(mark.outline_area for mark in marks)
+    if len(marks) > _CROWD:
+        marks = [mark for mark in marks if mark.caption_area <= _area(mark.box)]
+    fitting = sum(area <= room for area in accumulate(mark.caption_area for mark in marks))
+    return marks[: max(fitting, _ALWAYS_CAPTIONED)]
+
+
+@lru_cache(maxsize=64)
+def _font(file: str | None, size: int) -> Font:
+    if file:
+        return ImageFont.truetype(file, size)
     for name in _SYSTEM_FONTS:
         with suppress(OSError):
             return ImageFont.truetype(name, size)
     return ImageFont.load_default(size)
+
+
+def _area(box: Rectangle) -> float:
+    return (box[2] - box[0]) * (box[3] - box[1])
 
 
 def _within(box: list[float], size: tuple[int, int]) -> Rectangle:
@@ -98,13 +159,15 @@ def _within(box: list[float], size: tuple[int, int]) -> Rectangle:
     return left, top, right, bottom
 
 
-def _free_plate(box: Rectangle, size: tuple[float, float], limit: int, taken: list[Rectangle]) -> Rectangle:
+def _free_plate(
+    box: Rectangle, size: tuple[float, float], limit: int, taken: list[Rectangle]
+) -> Rectangle | None:
     """A place for a caption: above its box, or lower if the picture's edge or another caption is there."""
     width, height = size
     left = max(0, min(box[0], limit - width))
     tops = (max(0, box[1] - height) + row * height for row in range(_CAPTION_ROWS))
     choices = [(left, top, left + width, top + height) for top in tops]
-    return next((plate for plate in choices if not any(_touch(plate, other) for other in taken)), choices[0])
+    return next((plate for plate in choices if not any(_touch(plate, other) for other in taken)), None)
 
 
 def _touch(a: Rectangle, b: Rectangle) -> bool:

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -54,3 +55,28 @@ def test_keypoints_are_dots():
 def test_odd_boxes_and_names_are_drawn_or_left_out():
     assert not ink(detections([0, 0, math.nan, math.inf])).any()
     assert ink(detections([[90, 80, 10, 20], [-1e30, -1e30, 1e30, 1e30]], classes=["猫 [/b] {x}\n$"])).any()
+
+
+def scattered(count, side, size):
+    corners = torch.rand(count, 2, generator=torch.Generator().manual_seed(0)) * (torch.tensor(size) - side)
+    return detections(torch.cat([corners, corners + side], dim=1).tolist())
+
+
+@pytest.mark.parametrize(
+    ("count", "side", "size", "most"),
+    [(200, 100, (2560, 1920), 0.12), (2000, 12, (2560, 1920), 0.02), (100, 40, (640, 480), 0.12)],
+)
+def test_a_crowd_does_not_bury_the_picture(count, side, size, most):
+    found = scattered(count, side, size)
+    drawn = np.array(pydet.draw(Image.new("RGB", size), found)).any(axis=2)
+    assert drawn.mean() < most
+    right, bottom = found.boxes[:, 2:].long().T.numpy()
+    assert drawn[bottom, right].mean() > 0.95  # A few corners lie under a caption's black letters.
+
+
+def test_lines_and_captions_suit_each_object():
+    found = detections([[100, 200, 900, 1000], [1500, 200, 1520, 220]])
+    drawn = np.array(pydet.draw(Image.new("RGB", (2560, 1920)), found)).any(axis=2)
+    assert (drawn[600, :500].sum(), drawn[210, 1400:1510].sum()) == (7, 1)
+    assert drawn[:200, 100].sum() > 60
+    assert 10 < drawn[:200, 1500].sum() < 20
