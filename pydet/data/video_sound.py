@@ -33,7 +33,8 @@ class SoundCopier:
     def copy_until(self, time: float) -> None:
         while self._next is not None and self._next[0] < time:
             packet, self._next = self._next[1], next(self._packets, None)
-            self._output.mux(packet)
+            with suppress(av.InvalidDataError):  # A damaged packet leaves a moment of silence.
+                self._output.mux(packet)
 
     def close(self) -> None:
         self._input.close()

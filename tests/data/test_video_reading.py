@@ -50,7 +50,8 @@ def test_pyav_is_not_imported_until_a_video_is_opened():
     ],
 )
 def test_every_frame_comes_in_order_with_its_time(tmp_path, name, codec):
-    frames = read(write_video(tmp_path / name, numbered_frames(20), rate=50, codec=codec, qmin=2, qmax=3))
+    quality = {"qmax": 3} if codec == "mpeg4" else {}
+    frames = read(write_video(tmp_path / name, numbered_frames(20), rate=50, codec=codec, **quality))
     assert [frame.number for frame in frames] == [number_of(frame.image) for frame in frames] == [*range(20)]
     assert [frame.time for frame in frames] == pytest.approx(np.arange(20) / 50)
 

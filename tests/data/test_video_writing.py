@@ -78,6 +78,15 @@ def test_sound_that_mp4_cannot_hold_is_left_out_with_a_warning(tmp_path):
         assert len(read_with_opencv(copy(source))[0]) == 10
 
 
+def test_a_damaged_packet_of_sound_does_not_stop_the_video(tmp_path):
+    source = write_video(tmp_path / "a.ts", numbered_frames(20), sound="aac")
+    data = bytearray(source.read_bytes())
+    first_header = data.index(b"\xff\xf1")
+    data[first_header + 2] |= 0x3C  # a sample rate that does not exist
+    source.write_bytes(data)
+    assert len(read_with_opencv(copy(source))[0]) == 20
+
+
 def test_an_interruption_leaves_a_playable_file(tmp_path):
     def interrupt(frame):
         if frame.number == 7:
