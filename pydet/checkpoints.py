@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -18,6 +19,8 @@ from pydet.data.images import FINGERPRINT_BYTES
 from pydet.data.text import read_class_names
 from pydet.detectors import Detector
 from pydet.detectors.catalogue import detector_class
+from pydet.detectors.hugging_face_loading import load_hugging_face
+from pydet.detectors.published import MODELS, load_published
 from pydet.detectors.yolo.darknet import load_darknet
 from pydet.errors import InputError
 from pydet.files import replacing
@@ -28,6 +31,8 @@ FORMAT_VERSION = 1
 _HEADER = "pydet"
 _TRAINING = "training/"
 _TORCHVISION_SUFFIXES = (".pth", ".pt", ".safetensors", "")
+_MODEL_SUFFIXES = (".bin", ".cfg", ".ckpt", ".onnx", ".pt", ".pth", ".safetensors", ".weights")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 class Checkpoint(NamedTuple):
@@ -58,15 +63,17 @@ def load(
     """Reads a model, on the CPU and in evaluation mode. No code in a file is run.
 
     Args:
-        path: A checkpoint, a darknet .cfg, or torchvision's Faster R-CNN: its state dict's file, or
-            "fasterrcnn_resnet50_fpn" to fetch the published weights.
+        path: A checkpoint, a darknet .cfg, an .onnx that pydet wrote, the state dict of torchvision's
+            Faster R-CNN, or a Hugging Face model's folder. Or the name of a model to fetch: "yolo-fastest",
+            "yolov4-tiny", "yolov4", "fasterrcnn_resnet50_fpn", or "owner/name" on Hugging Face.
         classes: Other classes, to fine-tune the model on.
         weights: A darknet model's .weights file, if that is not beside it.
         names: A file of class names, one a line, for a darknet or torchvision model.
         norm_eps: The epsilon of a torchvision model's batch norms, which its file does not state.
 
     Raises:
-        InputError: If a file is malformed or unsupported, or the files do not belong together.
+        InputError: If a file is malformed or unsupported, the files do not belong together, or a
+            download fails.
         OSError: If a file cannot be opened.
     """
     with torch.random.fork_rng(devices=[]):
@@ -81,8 +88,9 @@ def save(model: Detector, path: str | PathLike[str]) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path}: a checkpoint needs a file's name, and this is a folder")
+    checkpoint = Checkpoint(header_of(model), model.state_dict(), {})
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_checkpoint(path, Checkpoint(header_of(model), model.state_dict(), {}))
+    write_checkpoint(path, checkpoint)
 
 
 def header_of(model: Detector) -> dict[str, Any]:
@@ -144,12 +152,22 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
 def _load(path: Path, weights: Path | None, names: Path | None, norm_eps: float | None) -> Detector:
     if path.suffix.lower() == ".cfg":
         return load_darknet(path, weights, names)
+    is_hugging_face = (path / "config.json").is_file() or _is_hub_name(path)
+    if str(path) in MODELS and not path.is_file() and not is_hugging_face:
+        return load_published(str(path), weights, names)
     if weights is not None:
         raise InputError(f"{path}: only a darknet .cfg takes separate weights")
+    if is_hugging_face:
+        _refuse_names(names, path, "a Hugging Face model")
+        return load_hugging_face(path.as_posix())
+    if path.suffix.lower() == ".onnx":
+        _refuse_names(names, path, "an ONNX model")
+        from pydet.detectors.onnx_file import load_onnx  # It brings ONNX Runtime.
+
+        return load_onnx(path)
     is_name = str(path).startswith("fasterrcnn_") and not path.suffix and not path.exists()
     if not is_name and (checkpoint := read_checkpoint(path)):
-        if names is not None:
-            raise InputError(f"{path}: a checkpoint has its own class names, and takes no others")
+        _refuse_names(names, path, "a checkpoint")
         return _build(checkpoint, path)
     if path.suffix.lower() not in _TORCHVISION_SUFFIXES:
         raise InputError(
@@ -162,6 +180,17 @@ def _load(path: Path, weights: Path | None, names: Path | None, norm_eps: float 
     return from_torchvision.from_file(
         from_torchvision.fetch(str(path)) if is_name else path, classes, norm_eps
     )
+
+
+def _is_hub_name(path: Path) -> bool:
+    """Whether it is owner/name. What looks like a mistyped file is never sent to the hub."""
+    looks_local = path.parent.exists() or path.suffix.lower() in _MODEL_SUFFIXES
+    return _HUB_NAME.fullmatch(path.as_posix()) is not None and not looks_local
+
+
+def _refuse_names(names: Path | None, path: Path, model: str) -> None:
+    if names is not None:
+        raise InputError(f"{path}: {model} has its own class names, and takes no others")
 
 
 def _build(checkpoint: Checkpoint, path: Path) -> Detector:
