@@ -3,7 +3,9 @@
 import os
 import struct
 import tempfile
+import warnings
 import zlib
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +42,9 @@ for number, sample in enumerate(generate_shapes(10, 64, objects=(1, 2))):
         "".join(f"{label} {' '.join(map(str, box))}\n" for label, box in rows)
     )
 
+Path("clip.mjpeg").write_bytes(Path("data/0.jpg").read_bytes() * 3)
+warnings.filterwarnings("error", "a network stays on PyTorch")
+
 briefly = "--scratch --size 64 --epochs 1 --workers 0 --device cpu"
 for command in (
     "data data",
@@ -49,8 +54,12 @@ for command in (
     "val runs/yolo/best.safetensors data",
     "predict runs/rcnn/best.safetensors data/0.jpg --conf 0 --out found",
     "export runs/yolo/best.safetensors --onnx yolo.onnx",
+    "predict yolo.onnx data/0.jpg --out found --labels coco --crops",
+    "predict runs/yolo/best.safetensors clip.mjpeg --out found --tile 48",
+    "convert data --to voc --out voc",
 ):
     assert main(command.split()) == 0, command
+import_module("pydet.detectors.published")
 
 swin = pydet.YOLO(["a"], pretrained=False, backbone="swin_tiny_patch4_window7_224", size=64)
 assert len(swin.predict("data/0.jpg", conf=0)[0]) > 0

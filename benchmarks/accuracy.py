@@ -29,7 +29,7 @@ def measure(detector: str, test: Dataset, options: argparse.Namespace) -> dict[s
     pictures = [sample.image for sample in test][:TIMED_PICTURES]
     record = {"detector": detector, "training": training, "test_split": options.test_split}
     with runs.empty_cache():
-        record["seconds"] = phases.seconds_a_picture(model, pictures, options.budget)
+        record["seconds"] = phases.seconds_a_picture(model.optimize(), pictures, options.budget)
         record["scores"] = pydet.evaluate(model, test).as_json()
         if getattr(model, "regress_boxes", False):
             model.regress_boxes = False

@@ -16,6 +16,7 @@ import torch
 
 import pydet
 from benchmarks import machine, timing
+from pydet.nn.onnx_runtime import OnRuntime
 
 TOLERANCE = 1e-3
 CPU = torch.device("cpu")
@@ -41,7 +42,9 @@ def compare(cfg: Path, weights: Path, thread_counts: list[int], budget: float) -
 
 
 def _pydet_call(model: torch.nn.Module, images: torch.Tensor) -> timing.Call:
-    return torch.inference_mode()(lambda: model(images))
+    """On the runtime that `optimize` uses."""
+    network = OnRuntime(model, model.forward, cache=None)
+    return lambda: network(images)
 
 
 def _opencv_call(cfg: Path, weights: Path, images: np.ndarray) -> timing.Call:

@@ -22,7 +22,7 @@ def seconds_a_picture(model: Detector, pictures: Sequence[Path], budget: float) 
 
     `predict` keeps no proposals, so each pass searches anew.
     """
-    model.predict(pictures[0])
+    model.predict(pictures)  # An optimized model prepares each shape on first use.
     deadline = perf_counter() + budget
     passes = [_one_pass(model, pictures)]
     while perf_counter() < deadline:

@@ -80,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with TemporaryDirectory() as folder:
         torch.save(theirs.state_dict(), Path(folder, "weights.pth"))
         Path(folder, "slots.txt").write_text("\n".join(map(str, range(1, 91))))  # so that no slot is hidden
-        ours = pydet.load(Path(folder, "weights.pth"), names=Path(folder, "slots.txt"))
+        ours = pydet.load(Path(folder, "weights.pth"), names=Path(folder, "slots.txt")).optimize()
 
     image = read_image(options.picture)
     calls = [

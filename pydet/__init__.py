@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pydet import ops
     from pydet.checkpoints import load, save
     from pydet.data.reading import read_dataset
+    from pydet.data.writing import write_dataset
     from pydet.detectors.landmarks.model import Landmarks
     from pydet.detectors.localizer import Localizer
     from pydet.detectors.rcnn.fast import FastRCNN
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pydet.detectors.yolo.model import YOLO
     from pydet.drawing import draw
     from pydet.engine.evaluation import evaluate
+    from pydet.engine.export import export
     from pydet.engine.training import train
     from pydet.errors import InputError
     from pydet.nn.convolutionalize import convolutionalize
@@ -43,6 +45,7 @@ __all__ = [
     "convolutionalize",
     "draw",
     "evaluate",
+    "export",
     "load",
     "ops",
     "patch_torchvision",
@@ -50,6 +53,7 @@ __all__ = [
     "save",
     "selective_search",
     "train",
+    "write_dataset",
 ]
 
 _HOMES = {
@@ -66,11 +70,13 @@ _HOMES = {
     "convolutionalize": "pydet.nn.convolutionalize",
     "draw": "pydet.drawing",
     "evaluate": "pydet.engine.evaluation",
+    "export": "pydet.engine.export",
     "load": "pydet.checkpoints",
     "read_dataset": "pydet.data.reading",
     "save": "pydet.checkpoints",
     "selective_search": "pydet.proposals.selective_search",
     "train": "pydet.engine.training",
+    "write_dataset": "pydet.data.writing",
 }
 
 

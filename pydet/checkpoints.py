@@ -1,6 +1,5 @@
 """Models on disk. docs/training.md describes the format."""
 
-import base64
 import json
 import re
 import zlib
@@ -15,7 +14,7 @@ from safetensors.torch import save as serialise
 from torch import Tensor
 
 from pydet import __version__
-from pydet.data.images import FINGERPRINT_BYTES
+from pydet.data.fingerprints import fingerprints_as_text, fingerprints_in
 from pydet.data.text import read_class_names
 from pydet.detectors import Detector
 from pydet.detectors.catalogue import detector_class
@@ -44,12 +43,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def trained_on(self) -> frozenset[bytes] | None:
-        if (text := self.header.get("trained_on")) is None:
-            return None
-        joined = base64.b64decode(text, validate=True)
-        return frozenset(
-            joined[at : at + FINGERPRINT_BYTES] for at in range(0, len(joined), FINGERPRINT_BYTES)
-        )
+        return fingerprints_in(self.header.get("trained_on"))
 
 
 def load(
@@ -94,14 +88,13 @@ def save(model: Detector, path: str | PathLike[str]) -> None:
 
 
 def header_of(model: Detector) -> dict[str, Any]:
-    known = model.trained_on
     return {
         "format": FORMAT_VERSION,
         "version": __version__,
         "detector": model.kind,
         "classes": model.classes,
         "config": model.config(),
-        "trained_on": None if known is None else base64.b64encode(b"".join(sorted(known))).decode(),
+        "trained_on": fingerprints_as_text(model.trained_on),
     }
 
 

@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class MissingExtraError(ModuleNotFoundError):
-    """A package of the `detectors` extra is not installed."""
+    """A package of an extra is not installed."""
 
 
 @contextmanager

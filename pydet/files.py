@@ -11,6 +11,12 @@ PARTIAL_FILES = ".????????????????.partial"
 """Matches what `replacing` leaves behind if its process is killed."""
 
 
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path  # `pydet.ops` does without it.
+
+    return Path(os.environ.get("PYDET_CACHE") or user_cache_path("pydet"))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write to, which takes the place of `path` once the block has succeeded."""

@@ -12,6 +12,7 @@ import pytest
 from darknet_files import write_red_finder
 from dataset_files import export_shapes, picture, write
 from tiny_detectors import shapes, tiny
+from video_files import numbered_frames, write_video
 
 import pydet
 from pydet.cli import main
@@ -41,6 +42,7 @@ def users_files(tmp_path_factory):
     face = "<box top='9' left='9' width='30' height='30'><part name='nose' x='20' y='20'/></box>"
     write(root / "faces/all.xml", f"<dataset><images><image file='a.jpg'>{face}</image></images></dataset>")
     write_red_finder(root).rename(root / "yolov4-tiny.cfg")
+    write_video(root / "clip.mp4", numbered_frames(3))
     pydet.save(tiny("yolo"), root / "best.safetensors")
     return root
 
@@ -50,6 +52,7 @@ def test_the_examples_run(page, users_files, tmp_path, monkeypatch):
     create, patch, patches = backbone._create, pydet.patch_torchvision, []
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "work"))
     monkeypatch.setattr(backbone, "_create", lambda name, levels, _: create(name, levels, False))
+    monkeypatch.delattr("pydet.detectors.published._download")  # A page must not reach the real hosts.
     monkeypatch.setattr(Plan, "epochs_for", lambda *_: 0.01)
     monkeypatch.setitem(vars(pydet), "patch_torchvision", lambda: patches.append(patch()))
     names = {}

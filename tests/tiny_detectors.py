@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
@@ -38,6 +39,23 @@ CLASSES = "circle", "square", "triangle"
 def tiny(kind, classes=CLASSES, **changes):
     torch.manual_seed(0)
     return detector_class(kind)(classes, pretrained=False, **SETTINGS[kind] | changes)
+
+
+def stored(kind):
+    """The checkpoint of a tiny model that has been trained on `shapes`."""
+    return next((Path(__file__).parent / "stored").glob(f"*/{kind}.safetensors"))
+
+
+def assert_same_detections(found, wanted, pixels=0.05):
+    """In any order, since scores that nearly tie may change places."""
+    assert len(found) == len(wanted)
+    rows = [
+        torch.cat([some.boxes, 100 * some.scores[:, None], some.labels[:, None].float()], dim=1)
+        for some in (found, wanted)
+    ]
+    if len(found):
+        assert torch.cdist(*rows, p=math.inf).amin(dim=0).max() < pixels
+    torch.testing.assert_close(found.keypoints, wanted.keypoints, rtol=0, atol=pixels)
 
 
 def shapes(count, objects=(0, 2)):

@@ -1,16 +1,22 @@
-"""--device and --threads."""
+"""Where and how a command runs its model."""
 
 import ctypes
 import os
 import platform
 import warnings
+from typing import TYPE_CHECKING
 
 import torch
 
 from pydet.errors import InputError
 from pydet.gpus import gpu_problem, has_gpu
 
+if TYPE_CHECKING:
+    from pydet.detectors import Detector
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_INPUTS_THAT_PAY = 50
+_USUAL_TILES = 20
 
 
 def keep_freed_memory() -> None:
@@ -18,6 +24,12 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def optimized_if_it_pays(model: "Detector", pictures: int | None, tile: int | None) -> "Detector":
+    """`pictures` is None for a video. A GPU stays in float32, whose results cannot overflow."""
+    is_long = pictures is None or pictures * (1 if tile is None else _USUAL_TILES) >= _INPUTS_THAT_PAY
+    return model.optimize(cache=True) if is_long and model.networks and model.device.type == "cpu" else model
 
 
 def _own_gpu() -> int:

@@ -8,7 +8,8 @@ from typer import Argument, Option
 Model = Annotated[
     Path,
     Argument(
-        metavar="MODEL", help="A checkpoint, a darknet .cfg, or a torchvision Faster R-CNN's name or file."
+        metavar="MODEL",
+        help="A checkpoint, a darknet .cfg, an exported .onnx, or a name such as yolo-fastest.",
     ),
 ]
 Weights = Annotated[Path | None, Option(help="A darknet model's .weights file, if not beside it.")]
@@ -24,6 +25,10 @@ Iou = Annotated[
 ]
 MaxDet = Annotated[int | None, Option(min=0, help="Most detections in a picture. By default, all.")]
 Size = Annotated[int | None, Option(help="Side of the network's input, if not the model's own.")]
+Tile = Annotated[
+    int | None, Option(metavar="N", help="For large pictures: also search tiles of N pixels a side.")
+]
+Batch = Annotated[int, Option(min=1, help="Pictures or tiles that go through the network at once.")]
 
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes all that is random.")]

@@ -1,76 +1,116 @@
-"""`pydet predict`: files and folders in; a report and pictures out."""
+"""`pydet predict`: pictures, folders and videos in; a report, drawings, labels and crops out."""
 
-import json
 import sys
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
 
 from pydet.cli.messages import USER_ERROR, complain
-from pydet.data.images import list_images, read_image
+from pydet.cli.results import Results
+from pydet.data.images import read_image
+from pydet.data.read_ahead import decoders_for, mapped_ahead
+from pydet.data.sources import files_in
+from pydet.data.video import Video, is_camera, is_video
 from pydet.detectors import Detector
-from pydet.drawing import draw
-from pydet.errors import InputError, detectors_extra, printable
-from pydet.files import creating
+from pydet.errors import InputError, detectors_extra
 from pydet.structures import Detections
 
 with detectors_extra():
-    from PIL.Image import Image
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-Finder = Callable[[Image], list[Detections]]
-
-_KEPT_SUFFIXES = (".jpeg", ".jpg", ".png")
+Key = TypeVar("Key")
 
 
-def gather_images(sources: Sequence[Path]) -> list[Path]:
-    """The named files and the pictures in the named folders, in the order given."""
-    images = []
+@dataclass(frozen=True)
+class Search:
+    """A model with the options of `stream`, and perhaps a second one that puts landmarks on what it finds."""
+
+    model: Detector
+    options: dict[str, Any]
+    landmarks: Detector | None
+
+    def __call__(
+        self, pictures: Iterable[tuple[Key, np.ndarray]]
+    ) -> Iterator[tuple[Key, np.ndarray, Detections]]:
+        waiting: deque[tuple[Key, np.ndarray]] = deque()
+
+        def images() -> Iterator[np.ndarray]:
+            for picture in pictures:
+                waiting.append(picture)
+                yield picture[1]
+
+        for found in self.model.stream(images(), **self.options):
+            key, image = waiting.popleft()
+            if self.landmarks is not None:  # The detections keep their boxes, classes and scores.
+                found = replace(found, keypoints=self.landmarks.predict(image, boxes=found)[0].keypoints)
+            yield key, image, found.to("cpu")
+
+
+def gather_files(sources: Sequence[Path], recursive: bool) -> list[Path]:
+    """The named files and those in the named folders, in the order given."""
+    files = []
     for source in sources:
-        if not source.exists():
+        if not (source.exists() or is_camera(source)):
             raise InputError(f"{source}: no such file or folder")
-        inside = list_images(source) if source.is_dir() else [source]
-        if not inside:
-            raise InputError(f"{source}: no pictures in this folder (folders inside it are not searched)")
-        images += inside
-    return images
+        files += files_in(source, recursive) if source.is_dir() else [source]
+    return files
 
 
-def with_landmarks(find: Finder, model: Detector, path: Path) -> Finder:
-    """The detections keep their boxes, classes and scores."""
-    if not model.uses_keypoints:
-        raise InputError(f"{path}: --landmarks needs a landmarks model, and this is a {model.kind} model")
+def predict_each(search: Search, files: Sequence[Path], every: int, results: Results) -> int:
+    """Reports on every file that can be read, and gives the exit status."""
+    failures = []
 
-    def find_with_points(image: Image) -> list[Detections]:
-        (found,) = find(image)
-        (placed,) = model.predict(image, boxes=found)  # type: ignore[call-arg]
-        return [replace(found, keypoints=placed.keypoints)]
+    def fail(error: Exception) -> None:
+        complain(error)
+        failures.append(error)
 
-    return find_with_points
-
-
-def predict_each(find: Finder, images: Sequence[Path], out: Path | None, as_json: bool) -> int:
-    """Reports on every image that can be read, and gives the exit status."""
-    if out is not None:
-        if out.is_file():
-            raise InputError(f"{out}: --out needs a folder, and this is a file")
-        out.mkdir(parents=True, exist_ok=True)
-    status = 0
     with _progress_bar() as bar:
-        for path in bar.track(images, description="Detecting"):
-            try:
-                image = read_image(path)
-            except InputError as error:
-                complain(error)
-                status = USER_ERROR
-                continue
-            (found,) = find(image)
-            picture = None if out is None else _save_as_new(draw(image, found), out, path)
-            print(_json_line(path, found) if as_json else _summary(path, found, picture))
-            sys.stdout.flush()
-    return status
+        for are_videos, alike in groupby(bar.track(files, description="Detecting"), key=is_video):
+            if are_videos:
+                for path in alike:
+                    _predict_video(search, path, every, results, bar, fail)
+            else:
+                for path, image, found in search(_readable(alike, decoders_for(search.model.device), fail)):
+                    results.add_picture(path, image, found)
+    return USER_ERROR if failures else 0
+
+
+def _readable(
+    paths: Iterable[Path], threads: int, fail: Callable[[Exception], None]
+) -> Iterator[tuple[Path, np.ndarray]]:
+    for outcome in mapped_ahead(_read, paths, threads, batch=1):
+        if isinstance(outcome, InputError):
+            fail(outcome)
+        else:
+            yield outcome
+
+
+def _read(path: Path) -> tuple[Path, np.ndarray] | InputError:
+    try:
+        return path, np.array(read_image(path))
+    except InputError as error:
+        return error
+
+
+def _predict_video(
+    search: Search, path: Path, every: int, results: Results, bar: Progress, fail: Callable[[Exception], None]
+) -> None:
+    try:
+        video = Video(path)
+    except InputError as error:
+        return fail(error)
+    task = bar.add_task("Frames", total=video.length)
+    with video, results.of_video(path, video) as add_frame:
+        for frame, _, found in search((frame, frame.image) for frame in video.frames(every)):
+            add_frame(frame, found)
+            bar.update(task, completed=frame.number + 1)
+    bar.remove_task(task)
 
 
 def _progress_bar() -> Progress:
@@ -83,26 +123,3 @@ def _progress_bar() -> Progress:
         # Lines for the terminal go above the bar; lines for a pipe must stay on standard output.
         redirect_stdout=sys.stdout.isatty(),
     )
-
-
-def _save_as_new(picture: Image, folder: Path, source: Path) -> Path:
-    name = source.name if source.suffix.lower() in _KEPT_SUFFIXES else f"{source.stem}.png"
-    with creating(folder / name) as path:
-        picture.save(path, quality=95)
-    return path
-
-
-def _json_line(path: Path, found: Detections) -> str:
-    detections = [
-        {"label": name, "score": round(score, 6), "box": [round(coordinate, 2) for coordinate in box]}
-        for name, score, box in zip(found.names, found.scores.tolist(), found.boxes.tolist(), strict=True)
-    ]
-    if found.keypoints is not None:
-        for detection, points in zip(detections, found.keypoints.tolist(), strict=True):
-            detection["keypoints"] = [[round(x, 2), round(y, 2)] for x, y in points]
-    return json.dumps({"image": str(path), "detections": detections})
-
-
-def _summary(path: Path, found: Detections, picture: Path | None) -> str:
-    objects = ", ".join(f"{number} {name}" for name, number in Counter(found.names).items())
-    return printable(f"{path}: {objects or 'nothing found'}" + (f" -> {picture}" if picture else ""))

@@ -64,15 +64,6 @@ class Inspection(NamedTuple):
     fingerprint: bytes
 
 
-def list_images(folder: Path) -> list[Path]:
-    """The pictures directly in a folder, by name. Hidden files are left out."""
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".") and not path.is_dir()
-    )
-
-
 def each_source(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
     """Tells one image from several. An array or a tensor with four axes is several."""
     if isinstance(images, np.ndarray | Tensor):

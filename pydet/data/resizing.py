@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MAX_INPUT_SIDE = 8192
 _LETTERBOX_GREY = 0.5
+_LUMA_IN_65536 = (19595, 38470, 7471)  # as Pillow rounds them
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,22 @@ class Placement:
 
     def points_in_input(self, points: Tensor) -> Tensor:
         """Maps points [...,2] of the picture to the network's input."""
-        original_size, size, corner = points.new_tensor([self.original_size, self.size, self.corner])
+        original_size, size, corner = self._like(points)
         return points * (size / original_size) + corner
 
     def points_in_original(self, points: Tensor) -> Tensor:
         """Maps points [...,2] of the network's input to the picture."""
-        original_size, size, corner = points.new_tensor([self.original_size, self.size, self.corner])
+        original_size, size, corner = self._like(points)
         return (points - corner) * (original_size / size)
 
     def boxes_in_original(self, boxes: Tensor) -> Tensor:
         """Maps xyxy boxes [N,4] of the network's input to the picture, and clips them to it."""
         corners = self.points_in_original(boxes.unflatten(1, (2, 2)))
-        return corners.clamp(min=0).minimum(boxes.new_tensor(self.original_size)).flatten(1)
+        return corners.clamp(min=0).minimum(self._like(boxes)[0]).flatten(1)
+
+    def _like(self, points: Tensor) -> Tensor:
+        pairs = torch.tensor([self.original_size, self.size, self.corner], dtype=points.dtype)
+        return pairs.to(points.device, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -69,15 +74,20 @@ class InputFormat:
             )
         return replace(self, size=(height, width))
 
-    def fit(self, image: "Image") -> tuple[Tensor, Placement]:
-        """Turns an RGB picture into float32 [C,H,W] in 0 to 1."""
-        placement = self.place(image.size)
+    def fit(self, image: "Image | Tensor") -> tuple[Tensor, Placement]:
+        """Turns an RGB picture, or its bytes [3,H,W], into float32 [C,H,W] in 0 to 1 on the same device."""
+        pixels = image if isinstance(image, Tensor) else torch.from_numpy(np.array(image)).permute(2, 0, 1)
+        placement = self.place((pixels.shape[2], pixels.shape[1]))
         (width, height), (left, top) = placement.size, placement.corner
-        array = np.atleast_3d(np.array(image.convert("L") if self.channels == 1 else image))
-        pixels = torch.from_numpy(array).unsqueeze(0).permute(0, 3, 1, 2)
-        pixels = F.interpolate(pixels, (height, width), mode="bilinear", antialias=self.antialias)[0] / 255
+        pixels = self.resize(_grey(pixels) if self.channels == 1 else pixels, (height, width))
         margins = (left, self.size[1] - width - left, top, self.size[0] - height - top)
-        return F.pad(pixels, margins, value=_LETTERBOX_GREY) if any(margins) else pixels, placement
+        return F.pad(pixels, margins, value=_LETTERBOX_GREY) if self.letterbox else pixels, placement
+
+    def resize(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+        """From bytes [C,H,W] to float32 in 0 to 1. Only the CPU has a kernel for bytes."""
+        batch = as_batch(pixels if pixels.is_cpu else pixels.float())
+        resized = F.interpolate(batch, size, mode="bilinear", antialias=self.antialias)[0]
+        return (resized.float() if pixels.is_cpu else resized.round_()).div_(255)
 
     def place(self, original_size: tuple[int, int]) -> Placement:
         """Where `fit` puts a picture of this (width, height)."""
@@ -87,3 +97,13 @@ class InputFormat:
             width, height = (max(1, round(side * scale)) for side in original_size)
         corner = (self.size[1] - width) // 2, (self.size[0] - height) // 2
         return Placement(original_size, (width, height), corner)
+
+
+def as_batch(pixels: Tensor) -> Tensor:
+    """[1,C,H,W] with its channels last in memory, which torch resizes fastest."""
+    return pixels.permute(1, 2, 0).contiguous().unsqueeze(0).permute(0, 3, 1, 2)
+
+
+def _grey(pixels: Tensor) -> Tensor:
+    red, green, blue = (plane.int() * weight for plane, weight in zip(pixels, _LUMA_IN_65536, strict=True))
+    return ((red + green + blue + 2**15) >> 16).to(torch.uint8).unsqueeze(0)

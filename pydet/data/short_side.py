@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-import torch
-from PIL.Image import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from pydet.data.resizing import InputFormat, Placement
+from pydet.data.resizing import InputFormat, Placement, as_batch
 
 
 @dataclass(frozen=True)
@@ -29,10 +26,6 @@ class ShortSideFormat(InputFormat):
         width, height = (max(1, int(length * scale)) for length in original_size)
         return Placement(original_size, (width, height), (0, 0))
 
-    def fit(self, image: Image) -> tuple[Tensor, Placement]:
+    def resize(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
         """In floats, as torchvision resizes: rounding to bytes would move the scores of its models."""
-        placement = self.place(image.size)
-        pixels = torch.from_numpy(np.array(image)).unsqueeze(0).permute(0, 3, 1, 2) / 255
-        return F.interpolate(pixels, placement.size[::-1], mode="bilinear", antialias=self.antialias)[
-            0
-        ], placement
+        return F.interpolate(as_batch(pixels) / 255, size, mode="bilinear", antialias=self.antialias)[0]

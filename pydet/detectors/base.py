@@ -1,36 +1,40 @@
-"""What all detectors share: the way from pictures to detections, and what the engine asks of them."""
+"""What all detectors share: prediction, and what the engine asks of them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import groupby, islice
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.profiler import record_function
 
 from pydet import defaults
 from pydet.data.classes import find_classes
-from pydet.data.images import ImageSource, each_source, read_image
-from pydet.data.resizing import InputFormat, Placement
+from pydet.data.read_ahead import decoders_for
+from pydet.data.resizing import InputFormat
+from pydet.data.sources import Picture, Source, read_pictures
 from pydet.detectors.class_layers import ClassRows
-from pydet.detectors.limits import NO_LIMIT, check_limits, cut_to
+from pydet.detectors.limits import NO_LIMIT, check_limits
 from pydet.detectors.modes import evaluating
+from pydet.detectors.pipeline import Choice, Finder, Request, each_result, in_batches, in_tiles, labels_of
 from pydet.detectors.stages import Stage
+from pydet.detectors.suppression import best_detections
+from pydet.detectors.tiles import tile_shape
 from pydet.errors import InputError
 from pydet.nn.losses import Mean
 from pydet.structures import Detections, Sample, Targets
-from pydet.structures.boxes import has_area
 from pydet.structures.targets import can_look_at
 
 if TYPE_CHECKING:
     from pydet.data.dataset import Dataset
 
+Result = TypeVar("Result")
 
-class Detector(nn.Module, ABC):
-    """A subclass implements `detect`, and to be trained, `loss_terms` and `stages`.
+
+class Detector(nn.Module):
+    """A subclass implements `candidates` or else `detect`, and to be trained, `loss_terms` and `stages`.
 
     It is built as `Subclass(classes, preset="default", *, pretrained=True, **changes)`, and keeps the
     preset with the changes as `settings`, a frozen dataclass of values that JSON can hold.
@@ -41,6 +45,8 @@ class Detector(nn.Module, ABC):
     uses_keypoints: ClassVar[bool] = False
     finds_boxes: ClassVar[bool] = True
     """False for a detector that is scored in the true boxes, so that AP would mean nothing."""
+    networks: ClassVar[tuple[str, ...]] = ()
+    """The methods, from one batch to tensors of fixed shapes, that `optimize` may hand to another runtime."""
     settings: Any
     trained_on: frozenset[bytes] | None = frozenset()
     """The fingerprints of the pictures that `train` has shown it. None if its checkpoint does not say."""
@@ -51,59 +57,108 @@ class Detector(nn.Module, ABC):
         self.classes = tuple(classes)
         self.input_format = input_format
 
-    @abstractmethod
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """All that may be an object in a batch [B,C,H,W] of values in 0 to 1, in the pixels of that batch.
+
+        Returns:
+            Boxes [B,N,4], or [B,N,C,4] if each class has its own, and scores [B,N,C]. N follows from the
+            batch's shape alone, so that prediction and export can both use them.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no candidates of a fixed number")
+
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
         """Finds the objects in a batch [B,C,H,W] of values in 0 to 1, in the pixels of that batch."""
+        boxes, scores = self.candidates(images)
+        with record_function("post-processing"):
+            return best_detections(boxes, scores, self.classes, conf=conf, iou=iou, max_det=max_det)
 
-    def predict(
+    def stream(
         self,
-        images: ImageSource | Iterable[ImageSource],
+        images: Source,
         *,
         conf: float = defaults.CONF,
         iou: float = defaults.IOU,
         max_det: int | None = None,
         size: int | tuple[int, int] | None = None,
         batch: int = 1,
-    ) -> list[Detections]:
-        """Finds the objects in each image, best first, in the pixels of the upright original.
+        classes: Iterable[str] | None = None,
+        agnostic: bool = False,
+        tile: int | tuple[int, int] | None = None,
+        recursive: bool = False,
+        every: int = 1,
+    ) -> Iterator[Detections]:
+        """Finds the objects in each picture or frame, best first, in the pixels of the upright original.
 
-        It always runs in evaluation mode, and leaves the model in the mode it was in.
+        It is lazy, and its memory is constant. It always runs in evaluation mode, and leaves the model in the
+        mode it was in.
 
         Args:
-            images: One image or several: paths, PIL images, arrays [H,W,C] or tensors [C,H,W].
+            images: One or several of: the path of a picture, folder or video, a camera such as "camera:0",
+                a PIL image, an array [H,W,C] or a tensor [C,H,W].
             conf: Keep detections that score above this.
             iou: Drop a detection that overlaps a better one of its class by more than this.
             max_det: Keep at most this many in an image, and warn if there were more.
             size: The network's input, as a side or (height, width), in place of the model's own.
-            batch: How many images go through the network at once.
+            batch: How many images or tiles go through the network at once.
+            classes: Keep only the classes with these names.
+            agnostic: Also drop a detection that overlaps a better one of another class.
+            tile: Also search overlapping tiles of this side or (height, width), in the picture's pixels.
+            recursive: Also read the folders inside a folder.
+            every: Take one frame of a video in so many.
         """
         check_limits(conf, iou, max_det, batch)
-        input_format = self.format_at(size)
-        fitted = (input_format.fit(read_image(source)) for source in each_source(images))
-        detect = partial(self.detect, conf=conf, iou=iou, max_det=NO_LIMIT)
-        return cut_to(max_det, self.in_batches(detect, fitted, batch))
+        if every < 1:
+            raise InputError(f"every must be at least 1, got {every}")
+        request = Request(conf, iou, self.format_at(size), batch)
+        labels = None if classes is None else labels_of(classes, self.classes)
+        find: Finder = self.find if tile is None else partial(in_tiles, self.find, tile_shape(tile))
+        pictures = read_pictures(images, recursive, every, decoders_for(self.device), batch)
+        return map(Choice(labels, iou if agnostic else None, max_det), each_result(find, pictures, request))
+
+    def predict(self, images: Source, **options: Any) -> list[Detections]:
+        """`stream`, with all its options, as a list. A video's frames are not kept."""
+        return [replace(found, frame=None) for found in self.stream(images, **options)]
+
+    def find(self, pictures: Iterable[Picture], request: Request) -> Iterator[Detections]:
+        """The step of `stream` that differs between detectors: from decoded pictures to all their objects."""
+        detect = partial(self.detect, conf=request.conf, iou=request.iou, max_det=NO_LIMIT)
+        fitted = (request.input_format.fit(picture.image) for picture in pictures)
+        return in_batches(partial(self.infer, detect), fitted, request.batch)
+
+    def infer(self, function: Callable[..., Result], pixels: Tensor, *more: Any) -> Result:
+        """Calls it in evaluation and inference mode, which must not last while a stream's caller runs."""
+        with evaluating(self), torch.inference_mode():
+            return function(self.as_input(pixels), *more)
+
+    def optimize(self, *, cache: bool = False) -> "Detector":
+        """A frozen copy that predicts faster: on ONNX Runtime on the CPU, and in half precision on a GPU.
+
+        Args:
+            cache: Keep the prepared networks on disk, for the next process that optimizes the same model.
+        """
+        from pydet.detectors.optimized import Optimized
+
+        return Optimized(self, cache)
+
+    def frozen_copy(self) -> "Detector":
+        """For `optimize` and export. Its weights never change, so it may work out what follows from them."""
+        return deepcopy(self).eval().requires_grad_(False)
+
+    def export_facts(self) -> dict[str, Any]:
+        """What an exported file needs besides the graph. It raises if the detector cannot be exported."""
+        return {}
 
     def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
         """The input at a size that the caller asked for, or else at the model's own."""
         return self.input_format if size is None else self.input_format.resized(size)
 
-    def in_batches(
-        self, detect: Callable[..., list[Detections]], fitted: Iterable[tuple[Any, ...]], batch: int
-    ) -> list[Detections]:
-        """Runs `detect` on batches of (pixels, placement, further arguments) whose pixels are alike."""
-        found: list[Detections] = []
-        with evaluating(self):
-            for _, alike in groupby(fitted, key=lambda fit: fit[0].shape):
-                while chunk := list(islice(alike, batch)):
-                    inputs, placements, *more = zip(*chunk, strict=True)
-                    with torch.inference_mode():
-                        detected = detect(self.as_input(stacked(inputs)), *more)
-                    found += map(in_original, detected, placements)
-        return found
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters(), torch.empty(0)).device
 
     def as_input(self, pixels: Tensor) -> Tensor:
         """The pixels on the model's device and in its dtype."""
-        return pixels.to(next(self.parameters(), torch.empty(0)))
+        return pixels.to(next(self.parameters(), torch.empty(0)), non_blocking=pixels.is_cpu)
 
     # Training
 
@@ -210,16 +265,3 @@ class Detector(nn.Module, ABC):
 def _check_classes(classes: Sequence[str]) -> None:
     if isinstance(classes, str) or not classes or not all(isinstance(name, str) for name in classes):
         raise InputError(f"classes must be a list of one or more names, got {classes!r}")
-
-
-def stacked(images: Sequence[Tensor]) -> Tensor:
-    """Channels stay last in memory, as decoders leave them and networks want them."""
-    return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
-
-
-def in_original(found: Detections, placement: Placement) -> Detections:
-    """Moves detections to the original image, and drops those that lie wholly outside it."""
-    boxes = placement.boxes_in_original(found.boxes)
-    keypoints = None if found.keypoints is None else placement.points_in_original(found.keypoints)
-    visible = has_area(boxes)
-    return replace(found, boxes=boxes, keypoints=keypoints)[visible]

@@ -1,32 +1,29 @@
 """Boxes that the caller hands to `predict`, as proposals or as objects to put landmarks on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from PIL.Image import Image
 from torch import Tensor
 
-from pydet.data.images import ImageSource, each_source, read_image
+from pydet.data.images import each_source
+from pydet.data.sources import Picture, Source
 from pydet.errors import InputError
 from pydet.structures import Detections
 from pydet.structures.boxes import in_corner_format
 
 
-def pair_with_images(
-    images: ImageSource | Iterable[ImageSource], given: Any, name: str
-) -> Iterator[tuple[Image, Any]]:
-    """Each picture with its boxes, or None. `given` is one set of boxes, or a list of sets."""
-    sources = each_source(images)
+def with_boxes(images: Source, given: Any, name: str) -> Source:
+    """The pictures, each with its boxes or None. `given` is one set of boxes, or a list of sets."""
     if given is None:
-        return ((read_image(source), None) for source in sources)
-    sources = list(sources)
+        return images
+    sources = list(each_source(images))  # type: ignore[arg-type]
     is_one_set = isinstance(given, Detections) or not (_is_set(given[0]) if len(given) else not sources)
     sets = [given] if is_one_set else list(given)
     if len(sets) != len(sources):
         raise InputError(f"there are {len(sources)} images, but {name} for {len(sets)}")
-    return zip(map(read_image, sources), sets, strict=True)
+    return [Picture(source, boxes=boxes) for source, boxes in zip(sources, sets, strict=True)]
 
 
 def as_boxes(given: Any, name: str) -> Tensor:

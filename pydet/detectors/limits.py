@@ -21,11 +21,11 @@ def check_limits(conf: float, iou: float, max_det: int | None, batch: int) -> No
             raise InputError(f"{name} must be at least {least}, got {count}")
 
 
-def cut_to(max_det: int | None, detections: list[Detections]) -> list[Detections]:
-    if max_det is None or all(len(found) <= max_det for found in detections):
-        return detections
+def cut_to(max_det: int | None, found: Detections) -> Detections:
+    if max_det is None or len(found) <= max_det:
+        return found
     warnings.warn(f"max_det is {max_det}, so some of a picture's detections are left out", stacklevel=3)
-    return [found[:max_det] for found in detections]
+    return found[:max_det]
 
 
 def is_crowded(found: Detections, proposals: int) -> bool:

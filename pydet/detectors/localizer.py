@@ -67,6 +67,7 @@ class Localizer(Detector):
     """
 
     kind = "localizer"
+    networks = ("features.forward",)
 
     def __init__(
         self,
@@ -88,12 +89,14 @@ class Localizer(Detector):
         """[B, 5 + C]: the logit of Pc, the box as fractions of the image, and the class logits."""
         return self.head(self.features(images)[0])
 
-    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
-        """The score is Pc, and the label the likeliest class."""
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """One box. The likeliest class has Pc as its score, and the others 0."""
         y = self(images).float()
         boxes = ops.box_convert(y[:, 1:5], "cxcywh", "xyxy") * _extent(images)
-        rows = zip(boxes[:, None], y[:, :1].sigmoid(), y[:, 5:].argmax(dim=1, keepdim=True), strict=True)
-        return [Detections(box, pc, label, self.classes)[pc > conf][:max_det] for box, pc, label in rows]
+        is_likeliest = y[:, 5:].argmax(dim=1, keepdim=True) == torch.arange(
+            len(self.classes), device=y.device
+        )
+        return boxes.unsqueeze(1), (y[:, :1].sigmoid() * is_likeliest).unsqueeze(1)
 
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         """L = CE(Pc, [object]) + [object] (5 |b - b*| + CE(classes)). The classic form squares b - b*."""

@@ -19,7 +19,7 @@ from pydet.data.colour import draw_jitter, jittered
 from pydet.data.dataset import Supply
 from pydet.data.sequences import seeded
 from pydet.data.training_set import Draw, TrainingSet
-from pydet.detectors.base import stacked
+from pydet.detectors.pipeline import stacked
 from pydet.detectors.stages import Examples
 from pydet.engine import processes
 from pydet.structures import Targets

@@ -13,7 +13,7 @@ import torch
 from pydet import defaults
 from pydet.data.classes import match_classes
 from pydet.data.dataset import Dataset
-from pydet.data.read_ahead import decoded_ahead
+from pydet.data.read_ahead import decoded_ahead, decoders_for
 from pydet.data.sequences import as_dataset
 from pydet.data.splits import Scoring, Whole, for_scoring
 from pydet.detectors.base import Detector
@@ -23,8 +23,6 @@ from pydet.engine.metrics.records import detection_rows, object_rows
 from pydet.engine.metrics.scores import Scores, score
 from pydet.errors import InputError
 from pydet.structures import Sample
-
-_MOST_DECODERS = 8
 
 
 class _Outcome(NamedTuple):
@@ -46,6 +44,7 @@ def evaluate(
     max_det: int | None = None,
     size: int | tuple[int, int] | None = None,
     batch: int = 1,
+    tile: int | tuple[int, int] | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Scores:
     """COCO's and VOC's figures, from 0 to 1, and the detector's own. The limits are those of `predict`.
@@ -64,7 +63,8 @@ def evaluate(
     dataset, left_out = choose_pictures(model, as_dataset(data, model.classes), split)
     if left_out:
         warnings.warn(f"{left_out} pictures that the model was trained on are not scored", stacklevel=2)
-    scores = score_as_given(model, dataset, conf, iou, max_det, size, batch, progress)
+    limits = {"iou": iou, "max_det": max_det, "size": size, "tile": tile}
+    scores = score_as_given(model, dataset, conf=conf, batch=batch, progress=progress, **limits)
     return replace(scores, left_out=left_out)
 
 
@@ -82,12 +82,11 @@ def choose_pictures(model: Detector, data: Whole | Dataset, split: str | None) -
 def score_as_given(
     model: Detector,
     dataset: Dataset,
+    *,
     conf: float = defaults.VAL_CONF,
-    iou: float = defaults.IOU,
-    max_det: int | None = None,
-    size: int | tuple[int, int] | None = None,
     batch: int = 1,
     progress: Callable[[float], None] | None = None,
+    **limits: Any,
 ) -> Scores:
     dataset = model.aligned(dataset)
     if len(dataset) == 0:
@@ -95,12 +94,12 @@ def score_as_given(
     labels, names = _common_labels(model.classes, dataset.classes)
 
     outcomes, share = [], range(processes.rank(), len(dataset), processes.count())
-    stream = decoded_ahead((dataset[image] for image in share), _decoders(model), batch)
+    stream = decoded_ahead((dataset[image] for image in share), decoders_for(model.device), batch)
     for start in range(0, len(share), batch):
         images = share[start : start + batch]
         samples = [_with_labels(sample, labels) for sample in islice(stream, len(images))]
         known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
-        detected = model.predict_samples(known, conf=conf, iou=iou, max_det=max_det, size=size, batch=batch)
+        detected = model.predict_samples(known, conf=conf, batch=batch, **limits)
         for image, sample, seen, found in zip(images, samples, known, detected, strict=True):
             own = model.measure(seen, found.to("cpu"))
             measured = [(name, float(value)) for name, values in own.items() for value in values]
@@ -117,12 +116,6 @@ def score_as_given(
     measured = [pair for outcome in outcomes for pair in outcome.measured]
     scores = score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
     return replace(scores, split=dataset.split)
-
-
-def _decoders(model: Detector) -> int:
-    """A network on the CPU needs most of the threads itself."""
-    on_cpu = next(model.parameters(), torch.empty(0)).is_cpu
-    return (torch.get_num_threads() + 2) // 4 if on_cpu else min(_MOST_DECODERS, torch.get_num_threads())
 
 
 def _common_labels(

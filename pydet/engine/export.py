@@ -1,22 +1,23 @@
-"""Writes a one-pass detector, with its decoding and NMS, as one ONNX file."""
+"""Writes a detector, with its decoding and NMS, as one ONNX file."""
 
 import json
 import warnings
-from copy import deepcopy
+from importlib import import_module
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet import __version__, defaults, ops
+from pydet.data.fingerprints import fingerprints_as_text
 from pydet.data.resizing import InputFormat
 from pydet.detectors.base import Detector
 from pydet.detectors.limits import check_limits
-from pydet.detectors.yolo.grid_detector import GridDetector
+from pydet.detectors.suppression import gathered, survivors
 from pydet.errors import InputError, MissingExtraError
 from pydet.files import replacing
 
@@ -24,32 +25,49 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _OPSET = 18
-_OUTPUTS = ["boxes", "scores", "labels", "counts"]
 
 
-class _PaddedDetector(nn.Module):
+class _Candidates(nn.Module):
+    outputs: tuple[str, ...] = ("boxes", "scores")
+
+    def __init__(self, model: Detector) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return self.model.candidates(images)
+
+
+class _Points(_Candidates):
+    outputs = ("scores", "points")
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        y = self.model(images)
+        return y[:, 0].sigmoid(), y[:, 1:].unflatten(1, (-1, 2))
+
+
+class _Detections(_Candidates):
     """`predict` for pictures of the input's size, with each picture's detections padded to one length.
 
     That length is the most that any picture has. `max_det` fixes it, and adds an output: whether it cut.
     """
 
-    def __init__(self, model: GridDetector, conf: float, iou: float, max_det: int | None) -> None:
-        super().__init__()
-        self.model, self.conf, self.iou, self.max_det = model, conf, iou, max_det
+    def __init__(self, model: Detector, conf: float, iou: float, max_det: int | None) -> None:
+        super().__init__(model)
+        self.conf, self.iou, self.max_det = conf, iou, max_det
+        self.outputs = ("boxes", "scores", "labels", "counts", *(["cut"] if max_det else []))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         boxes, scores = self.model.candidates(images)
         candidates = scores.shape[1] * scores.shape[2]
-        boxes, scores = self._worth_ranking(boxes, scores)
-        index, labels, _ = ops.nms_padded(
-            boxes, scores, self.iou, score_threshold=self.conf, max_det=candidates
-        )
-        used = _columns_in_use(index >= 0)
-        index, labels = index.index_select(1, used), labels.index_select(1, used)
+        slots = _columns_in_use((scores > self.conf).any(dim=2))  # In ONNX, NMS sorts all that it is given.
+        boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
+        places = survivors(boxes, scores, self.conf, self.iou, candidates)
+        used = _columns_in_use(places >= 0)
+        boxes, scores, labels = gathered(boxes, scores, places.index_select(1, used))
 
-        boxes = ops.clip_boxes_to_image(_rows(boxes, index), (images.shape[2], images.shape[3]))
-        scores = _rows(scores, index).gather(2, labels.clamp(min=0).unsqueeze(2)).squeeze(2)
-        found = (index >= 0) & (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
+        boxes = ops.clip_boxes_to_image(boxes, (images.shape[2], images.shape[3]))
+        found = (labels >= 0) & (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
 
         # A box that lay wholly outside the picture leaves a gap, which the later ones close.
         priority, order = (found * (candidates - used)).sort(dim=1, descending=True)
@@ -61,17 +79,12 @@ class _PaddedDetector(nn.Module):
             )
         found = priority > 0
         return (
-            _rows(boxes, order).where(found.unsqueeze(2), 0),
+            boxes.gather(1, order.unsqueeze(2).expand(-1, -1, 4)).where(found.unsqueeze(2), 0),
             scores.gather(1, order).where(found, 0),
             labels.gather(1, order).where(found, -1),
             found.sum(dim=1),
             *([counts > length] if length else []),
         )
-
-    def _worth_ranking(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """In ONNX, NMS sorts all that it is given."""
-        slots = _columns_in_use((scores > self.conf).any(dim=2))
-        return boxes.index_select(1, slots), scores.index_select(1, slots)
 
 
 def _columns_in_use(mask: Tensor) -> Tensor:
@@ -79,12 +92,7 @@ def _columns_in_use(mask: Tensor) -> Tensor:
     return (mask.any(dim=0) | (torch.arange(mask.shape[1]) == 0)).nonzero().squeeze(1)
 
 
-def _rows(values: Tensor, index: Tensor) -> Tensor:
-    """The rows of [B,N,C] that [B,K] names, and the first one for -1."""
-    return values.gather(1, index.clamp(min=0).unsqueeze(2).expand(-1, -1, values.shape[2]))
-
-
-def export_onnx(
+def export(
     model: Detector,
     path: str | PathLike[str],
     *,
@@ -92,26 +100,37 @@ def export_onnx(
     iou: float = defaults.IOU,
     max_det: int | None = None,
     size: int | tuple[int, int] | None = None,
+    nms: bool = True,
 ) -> None:
-    """Writes a YOLO with `predict`'s limits built in. docs/onnx.md describes the inputs and outputs."""
-    if not isinstance(model, GridDetector):
-        raise InputError(f"only YOLO models can be exported to ONNX, and this is a {model.kind} model")
-    if max_det is not None and max_det < 1:
-        raise InputError(f"max_det must be at least 1, got {max_det}")
+    """Writes the model as ONNX, with `predict`'s limits built in. docs/onnx.md describes the file.
+
+    Args:
+        nms: False gives every candidate, for runtimes that lack NMS. The limits are then left to the caller.
+    """
+    facts = model.export_facts()
+    has_limits = nms and not model.uses_keypoints
+    if max_det is not None and not (has_limits and max_det >= 1):
+        raise InputError(f"max_det must be at least 1, and needs NMS in the file; got {max_det}")
     check_limits(conf, iou, max_det, batch=1)
-    input_format = model.format_at(size)
+    input_format = model.format_at(
+        model.format_at(size).size
+    )  # A graph has one size, whatever the picture's.
     _check_extra()
     path = Path(path)
     _make_room(path)
 
-    graph = _trace(_PaddedDetector(deepcopy(model), conf, iou, max_det), input_format)
-    facts = {
+    copy = model.frozen_copy()
+    if has_limits:
+        network: _Candidates = _Detections(copy, conf, iou, max_det)
+        facts |= {"conf": conf, "iou": iou, "max_det": max_det}
+    else:
+        network = _Points(copy) if model.uses_keypoints else _Candidates(copy)
+    graph = _trace(network, input_format)
+    facts |= {
         "classes": model.classes,
         "letterbox": input_format.letterbox,
         "antialias": input_format.antialias,
-        "conf": conf,
-        "iou": iou,
-        "max_det": max_det,
+        "trained_on": fingerprints_as_text(model.trained_on),
     }
     for key, value in facts.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
@@ -121,13 +140,12 @@ def export_onnx(
 
 
 def _check_extra() -> None:
-    for package in "onnx", "onnxscript":
-        if find_spec(package) is None:
-            raise MissingExtraError(
-                f"export needs {package}, which comes with the `onnx` extra: "
-                'run pip install ".[onnx]" in pydet\'s source folder',
-                name=package,
-            )
+    if find_spec("onnxscript") is None:
+        raise MissingExtraError(
+            "export needs onnxscript, which comes with the `onnx` extra: "
+            'run pip install ".[onnx]" in pydet\'s source folder',
+            name="onnxscript",
+        )
 
 
 def _make_room(path: Path) -> None:
@@ -139,7 +157,14 @@ def _make_room(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _trace(detector: _PaddedDetector, input_format: InputFormat) -> "ModelProto":
+def _hard_sigmoid(x: Any) -> Any:
+    """Not ONNX's own: OpenCV 5 takes any product with that for a hard swish, as in squeeze-and-excitation."""
+    op: Any = import_module("onnxscript").opset18
+    slope, half, low, high = (op.Constant(value_float=value) for value in (1 / 6, 0.5, 0.0, 1.0))
+    return op.Clip(op.Add(op.Mul(x, slope), half), low, high)
+
+
+def _trace(detector: _Candidates, input_format: InputFormat) -> "ModelProto":
     # With one picture in the example, the exporter would take the batch for a constant.
     example = torch.zeros(2, input_format.channels, *input_format.size)
     with warnings.catch_warnings():
@@ -148,9 +173,10 @@ def _trace(detector: _PaddedDetector, input_format: InputFormat) -> "ModelProto"
             detector.to("cpu", torch.float32).eval(),
             (example,),
             input_names=["images"],
-            output_names=_OUTPUTS if detector.max_det is None else [*_OUTPUTS, "cut"],
+            output_names=detector.outputs,
             dynamic_shapes=[{0: "batch"}],
             opset_version=_OPSET,
+            custom_translation_table={torch.ops.aten.hardsigmoid.default: _hard_sigmoid},
             verbose=False,
         )
     assert program is not None

@@ -92,7 +92,7 @@ def train(
     if resume and out is None:
         raise InputError("resume needs out, the folder of the run")
     was_named = device is not None
-    device = processes.own_device(torch.device(device or next(model.parameters()).device))
+    device = processes.own_device(torch.device(device or model.device))
     if device.type == "cuda" and (problem := gpu_problem(device.index)):
         raise InputError(f"{device} cannot be used: {problem}")
     with processes.joined(device), torch.random.fork_rng([device] if device.type == "cuda" else []):

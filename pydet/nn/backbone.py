@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from pydet.errors import InputError, cause_of
-from pydet.nn.folded_module import FoldedModule
 from pydet.nn.weight_files import read_weights
 
 Pretrained = bool | str | PathLike[str]
@@ -25,7 +24,7 @@ _ABOUT_SIZES = re.compile(r"size of tensor|Sizes of tensors|is invalid for input
 _WAYS_TO_ANY_SIZE: tuple[dict[str, Any], ...] = ({"strict_img_size": False}, {"dynamic_img_size": True})
 
 
-class Backbone(FoldedModule):
+class Backbone(nn.Module):
     """Maps images [B,3,H,W] in 0 to 1 to one channels-last feature map for each of `strides`.
 
     Args:
@@ -80,7 +79,7 @@ class Backbone(FoldedModule):
         for side in sides:
             try:
                 with torch.no_grad():
-                    maps = self.compute(self.mean.new_zeros(1, 3, side, side))
+                    maps = self(self.mean.new_zeros(1, 3, side, side))
             except MemoryError:
                 raise
             except Exception as error:  # Each model fails in its own way.
@@ -101,7 +100,7 @@ class Backbone(FoldedModule):
             f"backbone {self.name!r} fails on {width} x {height} pixels ({cause_of(error)}){cure}"
         )
 
-    def compute(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> list[Tensor]:
         # Row by row, since a loop over three channels would leave the vector lanes idle.
         rows = images.permute(0, 2, 3, 1).flatten(2)
         mean, std = (statistic.repeat(images.shape[3]) for statistic in (self.mean, self.std))

@@ -6,10 +6,9 @@ from torch.nn import functional as F
 
 from pydet.nn.backbone import Backbone
 from pydet.nn.convolution import ConvBlock
-from pydet.nn.folded_module import FoldedModule
 
 
-class FeaturePyramid(FoldedModule):
+class FeaturePyramid(nn.Module):
     """Maps images [B,3,H,W] to `levels` maps, the finest first.
 
     merged_i = lateral_i(backbone_i) + upsampled merged_i+1, and map_i = output_i(merged_i)
@@ -42,7 +41,7 @@ class FeaturePyramid(FoldedModule):
         margins = (0, -images.shape[3] % stride, 0, -images.shape[2] % stride)
         return F.pad(images - mean, margins) + mean if any(margins) else images
 
-    def compute(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.backbone(images)
         if self.laterals:
             merged = [lateral(features) for lateral, features in zip(self.laterals, maps, strict=True)]

@@ -1,31 +1,25 @@
 """Selective search's results on disk, under the picture's content and the search's settings."""
 
 import hashlib
-import os
 import warnings
 from contextlib import suppress
-from pathlib import Path
 
-from platformdirs import user_cache_path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from pydet import __version__
 from pydet.data.images import ImageSource, read_image
-from pydet.files import replacing
+from pydet.files import cache_folder, replacing
 from pydet.proposals.selective_search import MODES, selective_search
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("PYDET_CACHE") or user_cache_path("pydet")) / "proposals"
 
 
 def cached_search(image: ImageSource, mode: str, *, size: int) -> Tensor:
     """`selective_search`. An entry that is missing or damaged is made anew."""
     picture = read_image(image)
     settings = repr((__version__, MODES[mode], size, picture.size)).encode()
-    path = cache_folder() / f"{hashlib.sha256(settings + picture.tobytes()).hexdigest()}.safetensors"
+    digest = hashlib.sha256(settings + picture.tobytes()).hexdigest()
+    path = cache_folder() / "proposals" / f"{digest}.safetensors"
     with suppress(OSError, SafetensorError, KeyError):
         return load_file(path)["boxes"]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ class Detections:
         labels: [N] integers that index `classes`.
         classes: The names of all the model's classes.
         keypoints: [N,K,2] as x, y in pixels, from models that predict them.
+        frame: From `stream` on a video, the frame: its `image`, `number` and `time`.
     """
 
     boxes: Tensor
@@ -24,6 +26,7 @@ class Detections:
     labels: Tensor
     classes: Sequence[str] = field(default=(), repr=False)
     keypoints: Tensor | None = None
+    frame: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.boxes.ndim != 2 or self.boxes.shape[1] != 4:
@@ -37,6 +40,21 @@ class Detections:
         points = self.keypoints
         if points is not None and (points.ndim != 3 or points.shape[::2] != (count, 2)):
             raise ValueError(f"keypoints must be [{count}, K, 2], got {list(points.shape)}")
+
+    @classmethod
+    def cat(cls, parts: Sequence["Detections"]) -> "Detections":
+        """The rows of one or more results, in order. Classes are matched by name if the parts' differ."""
+        if not parts:
+            raise ValueError("there are no detections to join")
+        points = [part.keypoints for part in parts if part.keypoints is not None]
+        if 0 < len(points) < len(parts):
+            raise ValueError("only some of the detections have keypoints")
+        classes, labels = parts[0].classes, [part.labels for part in parts]
+        if any(tuple(part.classes) != tuple(classes) for part in parts):
+            classes = tuple(dict.fromkeys(name for part in parts for name in (*part.classes, *part.names)))
+            labels = [part.labels.new_tensor([classes.index(name) for name in part.names]) for part in parts]
+        boxes, scores = torch.cat([part.boxes for part in parts]), torch.cat([part.scores for part in parts])
+        return cls(boxes, scores, torch.cat(labels), classes, torch.cat(points) if points else None)
 
     def __len__(self) -> int:
         return len(self.boxes)

@@ -10,7 +10,8 @@ import torch
 from PIL import ExifTags, Image
 
 from pydet import InputError
-from pydet.data.images import list_images, read_image
+from pydet.data.images import read_image
+from pydet.data.sources import files_in
 
 GREY = np.array([[0, 51, 102], [153, 204, 255]], np.uint8)
 COLOUR = np.stack([GREY, 255 - GREY, GREY // 3], axis=2)
@@ -206,4 +207,4 @@ def test_listing_a_folder(tmp_path):
     for name in "b.JPG", "a.png", "a.txt", "._a.png", "phone.heic":
         (tmp_path / name).touch()
     (tmp_path / "folder.jpg").mkdir()
-    assert [path.name for path in list_images(tmp_path)] == ["a.png", "b.JPG", "phone.heic"]
+    assert [path.name for path in files_in(tmp_path, recursive=False)] == ["a.png", "b.JPG", "phone.heic"]

@@ -1,12 +1,11 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 from darknet_files import bright_cells, write_cell_finder
-from tiny_detectors import shapes, tiny
+from tiny_detectors import assert_same_detections, shapes, stored, tiny
 
 import pydet
 from pydet.cli import main
@@ -14,7 +13,7 @@ from pydet.data.augmentation import to_pixels
 
 
 def test_onnx_runtime_gives_predicts_detections(tmp_path):
-    checkpoint, file = Path(__file__).parents[1] / "stored/format-1/yolo.safetensors", tmp_path / "model.onnx"
+    checkpoint, file = stored("yolo"), tmp_path / "model.onnx"
     model, images = pydet.load(checkpoint), [sample.image for sample in shapes(3, (1, 3))]
     assert main(["export", str(checkpoint), "--onnx", str(file), "--conf", "0.06"]) == 0
 
@@ -45,7 +44,7 @@ def test_no_object_is_cut_off_unless_a_limit_is_set_and_then_an_output_says_so(t
 
 
 @pytest.mark.parametrize(
-    ("kind", "message"), [("yolo", "only a file that ends in .onnx"), ("localizer", "only YOLO")]
+    ("kind", "message"), [("yolo", "only a file that ends in .onnx"), ("fast-rcnn", "selective search")]
 )
 def test_refusals_leave_the_checkpoint(tmp_path, capsys, kind, message):
     checkpoint = tmp_path / "model.safetensors"
@@ -53,3 +52,41 @@ def test_refusals_leave_the_checkpoint(tmp_path, capsys, kind, message):
     assert main(["export", str(checkpoint), "--onnx", str(checkpoint)]) == 2
     assert message in capsys.readouterr().err
     assert pydet.load(checkpoint).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("kind", "nms"),
+    [
+        ("yolo", False),
+        ("faster-rcnn", True),
+        ("sliding-window", True),
+        ("localizer", True),
+        ("landmarks", True),
+    ],
+)
+def test_a_loaded_file_predicts_and_scores_as_its_checkpoint(tmp_path, kind, nms):
+    model, data = pydet.load(stored(kind)), shapes(5, (1, 2))
+    pydet.export(model, tmp_path / "model.onnx", conf=0.05, nms=nms)
+    exported, images = pydet.load(tmp_path / "model.onnx"), [sample.image for sample in data]
+    expected = model.predict(images, conf=0.05)
+    assert sum(map(len, expected)) > 0
+    for found, wanted in zip(exported.predict(images, conf=0.05, batch=3), expected, strict=True):
+        assert_same_detections(found, wanted)
+    figures = (dict(pydet.evaluate(detector, data[:], conf=0.05)) for detector in (exported, model))
+    assert (own := next(figures)) == pytest.approx(
+        {name: value for name, value in next(figures).items() if name in own}, abs=5e-3
+    )
+
+
+def test_a_files_limits_are_never_silent(tmp_path):
+    pydet.export(pydet.load(write_cell_finder(tmp_path, 64)), tmp_path / "m.onnx", max_det=2)
+    model, image = pydet.load(tmp_path / "m.onnx"), bright_cells(64, [(0, 0), (16, 16), (32, 32)])
+    with pytest.warns(UserWarning, match="keeps only 2"):
+        assert len(model.predict(image)[0]) == 2
+    with pytest.warns(UserWarning, match="conf 0.25 and iou 0.45 built in"):
+        model.predict(bright_cells(64, []), conf=0.1)
+    with pytest.raises(pydet.InputError, match="export again"):
+        model.predict(image, size=128)
+    (tmp_path / "m.onnx").write_bytes((tmp_path / "m.onnx").read_bytes()[:-200])
+    with pytest.raises(pydet.InputError, match=r"m\.onnx"):
+        pydet.load(tmp_path / "m.onnx")

@@ -23,16 +23,14 @@ def classifier(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("folded", [False, True])
-def test_weights_from_a_file_give_timms_own_features(tmp_path, name, folded):
+def test_weights_from_a_file_give_timms_own_features(tmp_path, name):
     whole = classifier(name)
     save_file(whole.state_dict(), tmp_path / "model.safetensors")
     backbone = Backbone(name, (8, 16), tmp_path / "model.safetensors").eval()
     images = torch.rand(2, 3, 64, 96)
     normalised = normalize(images, whole.pretrained_cfg["mean"], whole.pretrained_cfg["std"])
     expected = whole.forward_intermediates(normalised, intermediates_only=True)[2:4]
-    with torch.set_grad_enabled(not folded):
-        torch.testing.assert_close(backbone(images), expected, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(backbone(images), expected, rtol=1e-3, atol=1e-3)
 
 
 def test_another_models_weights_are_refused(tmp_path):

@@ -96,13 +96,13 @@ def test_the_cache_goes_by_content_and_settings_and_mends_itself(tmp_path, monke
     expected = pydet.selective_search(SAMPLE.image, "single", size=99)
     for image in SAMPLE.image, tmp_path / "copy.png":
         assert torch.equal(cache.cached_search(image, "single", size=99), expected)
-        (entry,) = cache.cache_folder().iterdir()
+        (entry,) = cache.cache_folder().glob("proposals/*")
         entry.write_bytes(b"damaged")
     cache.cached_search(SAMPLE.image, "single", size=98)
     cache.cached_search(SAMPLE.image.rotate(90), "single", size=98)
     monkeypatch.setattr(cache, "selective_search", None)
     assert len(cache.cached_search(SAMPLE.image, "single", size=98)) > 4
-    assert len(list(cache.cache_folder().iterdir())) == 3
+    assert len(list(cache.cache_folder().glob("proposals/*"))) == 3
 
 
 def test_recall_and_overlap_reach_opencvs_on_real_pictures(data_dir):

@@ -17,14 +17,17 @@ def export(
     iou: options.Iou = defaults.IOU,
     max_det: options.MaxDet = None,
     size: options.Size = None,
+    nms: Annotated[
+        bool, Option(help="Without NMS the file gives every candidate, and more runtimes run it.")
+    ] = True,
     weights: options.Weights = None,
     names: options.Names = None,
 ) -> int:
-    """Write a YOLO, with its decoding and NMS, as ONNX."""
+    """Write a model, with its decoding and NMS, as ONNX."""
     from pydet.checkpoints import load
-    from pydet.engine.export import export_onnx
+    from pydet.engine.export import export as export_onnx
 
     detector = load(model, weights=weights, names=names)
-    export_onnx(detector, onnx, conf=conf, iou=iou, max_det=max_det, size=size)
+    export_onnx(detector, onnx, conf=conf, iou=iou, max_det=max_det, size=size, nms=nms)
     print(printable(f"{model} -> {onnx}"))
     return 0

@@ -1,26 +1,43 @@
 """`pydet predict`."""
 
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from pydet import defaults
 from pydet.cli import options
+from pydet.errors import InputError
 
 
 def predict(
     model: options.Model,
-    sources: Annotated[list[Path], Argument(metavar="SOURCE", help="Pictures, or folders of them.")],
+    sources: Annotated[
+        list[Path],
+        Argument(metavar="SOURCE", help="Pictures, folders, videos, or a camera such as camera:0."),
+    ],
     conf: options.Conf = defaults.CONF,
     iou: options.Iou = defaults.IOU,
     max_det: options.MaxDet = None,
     size: options.Size = None,
+    classes: Annotated[str | None, Option(metavar="NAME,NAME", help="Keep only these classes.")] = None,
+    agnostic: Annotated[
+        bool, Option("--agnostic", help="Let boxes of different classes drop each other.")
+    ] = False,
+    tile: options.Tile = None,
+    batch: options.Batch = 1,
+    recursive: Annotated[bool, Option("--recursive", help="Also read the folders inside a folder.")] = False,
+    every: Annotated[int, Option(min=1, metavar="N", help="Take one frame of a video in N.")] = 1,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Draw the detections into this folder. Replaces no file.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print only JSON, a line for each picture.")] = False,
+    labels: Annotated[
+        Literal["coco", "yolo", "voc", "csv"] | None,
+        Option(help="Also write a dataset in this format into --out."),
+    ] = None,
+    crops: Annotated[bool, Option("--crops", help="Also save each object as a picture in --out.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print only JSON, a line a picture or frame.")] = False,
     landmarks: Annotated[
         Path | None,
         Option(metavar="MODEL", help="A landmarks checkpoint, to put points on what MODEL finds."),
@@ -30,15 +47,29 @@ def predict(
     device: options.Device = None,
     threads: options.Threads = None,
 ) -> int:
-    """Find the objects in pictures."""
+    """Find the objects in pictures and videos."""
     from pydet.checkpoints import load
-    from pydet.cli.hardware import choose_hardware
-    from pydet.cli.predict import Finder, gather_images, predict_each, with_landmarks
+    from pydet.cli.hardware import choose_hardware, optimized_if_it_pays
+    from pydet.cli.predict import Search, gather_files, predict_each
+    from pydet.cli.results import check_outputs, open_results
+    from pydet.data.video import is_video
 
-    images = gather_images(sources)
+    files = gather_files(sources, recursive)
+    check_outputs(out, labels, crops)
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
-    find: Finder = partial(detector.predict, conf=conf, iou=iou, max_det=max_det, size=size)
-    if landmarks is not None:
-        find = with_landmarks(find, load(landmarks).to(hardware), landmarks)
-    return predict_each(find, images, out, as_json)
+    placer = None if landmarks is None else load(landmarks).to(hardware)
+    if placer is not None and not placer.uses_keypoints:
+        raise InputError(
+            f"{landmarks}: --landmarks needs a landmarks model, and this is a {placer.kind} model"
+        )
+    wanted = None if classes is None else _class_names(classes, detector.classes)
+    limits = {"conf": conf, "iou": iou, "max_det": max_det, "size": size, "batch": batch, "tile": tile}
+    detector = optimized_if_it_pays(detector, None if any(map(is_video, files)) else len(files), tile)
+    search = Search(detector, limits | {"classes": wanted, "agnostic": agnostic}, placer)
+    with open_results(out, as_json, labels, crops, detector.classes) as results:
+        return predict_each(search, files, every, results)
+
+
+def _class_names(text: str, known: Sequence[str]) -> list[str]:
+    return [text] if text in known else [name.strip() for name in text.split(",")]

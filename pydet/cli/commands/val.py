@@ -1,9 +1,6 @@
 """`pydet val`."""
 
 from functools import partial
-from typing import Annotated
-
-from typer import Option
 
 from pydet import defaults
 from pydet.cli import options
@@ -18,7 +15,8 @@ def val(
     iou: options.Iou = defaults.IOU,
     max_det: options.MaxDet = None,
     size: options.Size = None,
-    batch: Annotated[int, Option(min=1, help="Pictures that go through the network at once.")] = 1,
+    batch: options.Batch = 1,
+    tile: options.Tile = None,
     as_json: options.Json = False,
     weights: options.Weights = None,
     names: options.Names = None,
@@ -27,12 +25,14 @@ def val(
 ) -> int:
     """Score a model on labelled pictures that it was not trained on."""
     from pydet.checkpoints import load
-    from pydet.cli.hardware import choose_hardware
+    from pydet.cli.hardware import choose_hardware, optimized_if_it_pays
     from pydet.cli.val import read_scorable, report
     from pydet.engine.evaluation import score_as_given
 
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
     dataset, left_out = read_scorable(detector, data, split, images)
-    report(partial(score_as_given, detector, dataset, conf, iou, max_det, size, batch), left_out, as_json)
+    detector = optimized_if_it_pays(detector, len(dataset), tile)
+    evaluate = partial(score_as_given, conf=conf, iou=iou, max_det=max_det, size=size, batch=batch, tile=tile)
+    report(partial(evaluate, detector, dataset), left_out, as_json)
     return 0

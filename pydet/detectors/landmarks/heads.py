@@ -34,7 +34,7 @@ class HeatmapHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         cells = cell_centres(features)
-        places = (4 * cells.T - 2).unflatten(1, features.shape[2:]).expand(len(features), -1, -1, -1)
+        places = (4 * cells.T - 2).unflatten(1, features.shape[2:]).expand(features.shape[0], -1, -1, -1)
         features = self.hidden(torch.cat([features, places.to(features)], dim=1))
         weights = self.heatmaps(features).flatten(2).float().softmax(dim=2)
         points = (weights.unsqueeze(3) * cells).sum(

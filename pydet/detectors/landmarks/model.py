@@ -1,6 +1,6 @@
 """The landmark network: Pc, and an x and a y for each of K points."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +12,16 @@ from torch.nn import functional as F
 from pydet import defaults
 from pydet.data.augmentation import to_pixels
 from pydet.data.dataset import Dataset
-from pydet.data.images import ImageSource
+from pydet.data.images import read_image
 from pydet.data.resizing import InputFormat
+from pydet.data.sources import Picture, Source
 from pydet.detectors.base import Detector
-from pydet.detectors.given_boxes import as_boxes, pair_with_images
+from pydet.detectors.given_boxes import as_boxes, with_boxes
 from pydet.detectors.landmarks.examples import Examples, cutout_of, labelled_objects
 from pydet.detectors.landmarks.heads import DenseHead, HeatmapHead
 from pydet.detectors.landmarks.layouts import mirror_order, normalised_errors
-from pydet.detectors.limits import check_limits, cut_to
 from pydet.detectors.modes import evaluating
+from pydet.detectors.pipeline import Request
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Stage
 from pydet.errors import InputError
@@ -82,6 +83,7 @@ class Landmarks(Detector):
 
     kind = "landmarks"
     uses_keypoints = True
+    networks = ("features.forward",)
     finds_boxes = False
 
     def __init__(
@@ -168,32 +170,24 @@ class Landmarks(Detector):
         """Takes each image for the box of one object."""
         return self.predict(images.clamp(0, 1), conf=conf, max_det=max_det)
 
-    def predict(
-        self,
-        images: ImageSource | Iterable[ImageSource],
-        *,
-        boxes: Any = None,
-        conf: float | None = None,
-        iou: float = defaults.IOU,
-        max_det: int | None = None,
-        size: int | tuple[int, int] | None = None,
-        batch: int = 1,
-    ) -> list[Detections]:
+    def stream(self, images: Source, *, boxes: Any = None, **options: Any) -> Iterator[Detections]:
         """The points in each box, with Pc as the score. By default every given box has a row, in its order.
 
         Args:
             boxes: Another detector's Detections, or [N,4] in pixels of the upright original; for several
                 images a list of those. Without them, a whole picture is the box.
         """
-        if conf is None and boxes is None:
-            conf = defaults.CONF
-        check_limits(conf or 0, iou, max_det, batch)
-        side = max(self.format_at(size).size)
-        with evaluating(self), torch.no_grad():
-            found = [
-                self._place(image, given, side) for image, given in pair_with_images(images, boxes, "boxes")
-            ]
-        return cut_to(max_det, [some if conf is None else some[some.scores > conf] for some in found])
+        if options.get("tile") is not None:
+            raise InputError("landmarks are put in given boxes, so they take no tiles")
+        if options.get("conf") is None:
+            options["conf"] = defaults.CONF if boxes is None else 0
+        return super().stream(with_boxes(images, boxes, "boxes"), **options)
+
+    def find(self, pictures: Iterable[Picture], request: Request) -> Iterator[Detections]:
+        for picture in pictures:
+            with evaluating(self), torch.no_grad():
+                found = self._place(read_image(picture.image), picture.boxes, max(request.input_format.size))
+            yield found[found.scores > request.conf] if request.conf else found
 
     def _place(self, image: Image, given: Any, side: int) -> Detections:
         boxes = as_boxes([[0, 0, *image.size]] if given is None else given, "boxes")
@@ -216,7 +210,15 @@ class Landmarks(Detector):
     def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
         """In the true boxes, all of which count whatever their Pc."""
         boxes = [labelled_objects(sample).boxes for sample in samples]
-        return self.predict([sample.image for sample in samples], boxes=boxes, size=limits.get("size"))
+        return self.predict(
+            [sample.image for sample in samples],
+            boxes=boxes,
+            size=limits.get("size"),
+            tile=limits.get("tile"),
+        )
+
+    def export_facts(self) -> dict[str, Any]:
+        return {"points": self.settings.points}
 
     def measure(self, sample: Sample, found: Detections) -> dict[str, list[float]]:
         objects = labelled_objects(sample)

@@ -76,6 +76,7 @@ class FastRCNN(ProposalDetector):
     """
 
     kind = "fast-rcnn"
+    networks = ("features.forward",)
 
     def __init__(
         self,

@@ -120,6 +120,7 @@ class FasterRCNN(Detector):
     """
 
     kind = "faster-rcnn"
+    networks = ("features.forward", "rpn.network.forward")
 
     def __init__(
         self,
@@ -143,6 +144,9 @@ class FasterRCNN(Detector):
         maps, _, proposals = self._first_stage(images, self.settings.candidates, self.settings.proposals)
         return self.head(maps, proposals)
 
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head.candidates(self(images), _size(images))
+
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
         """A crowded picture gets more proposals than a preset has. A number that the user chose is kept."""
         counts, size = (self.settings.candidates, self.settings.proposals), _size(images)
@@ -161,6 +165,9 @@ class FasterRCNN(Detector):
                 own_maps = [features[image, None] for features in maps]
                 (detections[image],) = detect(self.head(own_maps, propose(own, size, before_nms, after_nms)))
         return detections
+
+    def export_facts(self) -> dict[str, Any]:
+        return {"proposals": self.settings.proposals}
 
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         """The paper's approximate joint training: no gradient passes through the proposals' corners."""

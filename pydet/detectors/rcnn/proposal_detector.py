@@ -1,25 +1,27 @@
 """What R-CNN and Fast R-CNN share: their regions come from selective search, or from the user."""
 
-from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from PIL.Image import Image
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from torch.profiler import record_function
 
-from pydet import defaults, ops
+from pydet import ops
 from pydet.data.augmentation import Augmentation
 from pydet.data.dataset import Supply
 from pydet.data.images import ImageSource, read_image
 from pydet.data.resizing import InputFormat, Placement
+from pydet.data.sources import Picture, Source
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.detectors.base import Detector
-from pydet.detectors.given_boxes import as_boxes, pair_with_images
-from pydet.detectors.limits import NO_LIMIT, check_limits, cut_to, is_crowded, warn_of_few_proposals
+from pydet.detectors.given_boxes import as_boxes, with_boxes
+from pydet.detectors.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
+from pydet.detectors.pipeline import Request, in_batches
 from pydet.detectors.stages import Allowance, Fit
 from pydet.errors import InputError
 from pydet.proposals.cache import cached_search
@@ -79,7 +81,7 @@ class ProposalExamples:
             self.decoded(data, index)
 
 
-class ProposalDetector(Detector):
+class ProposalDetector(Detector, ABC):
     """A subclass implements `detect_in`, and trains on `ProposalExamples(self.search, augmentation)`."""
 
     def __init__(self, classes: Sequence[str], input_format: InputFormat, search: Search) -> None:
@@ -109,40 +111,39 @@ class ProposalDetector(Detector):
         proposals = [self.propose(image.clamp(0, 1)).to(images.device) for image in images]
         return self.detect_in(images, proposals, conf=conf, iou=iou, max_det=max_det)
 
-    def predict(
-        self,
-        images: ImageSource | Iterable[ImageSource],
-        *,
-        proposals: Any = None,
-        conf: float = defaults.CONF,
-        iou: float = defaults.IOU,
-        max_det: int | None = None,
-        size: int | tuple[int, int] | None = None,
-        batch: int = 1,
-    ) -> list[Detections]:
-        """As `Detector.predict`.
+    def stream(self, images: Source, *, proposals: Any = None, **options: Any) -> Iterator[Detections]:
+        """As `Detector.stream`.
 
         Args:
             proposals: Regions to examine in place of the search's, as xyxy in pixels of the upright
                 original: [P,4] for one image, or a list with [P,4] or None for each of several.
         """
-        check_limits(conf, iou, max_det, batch)
-        input_format = self.format_at(size)
-        pairs = pair_with_images(images, proposals, "proposals")
-        fitted = (self._fit(image, given, input_format) for image, given in pairs)
+        return super().stream(with_boxes(images, proposals, "proposals"), **options)
 
+    def find(self, pictures: Iterable[Picture], request: Request) -> Iterator[Detections]:
         def detect(pixels: Tensor, regions: Sequence[Tensor]) -> list[Detections]:
             on_device = [boxes.to(pixels.device) for boxes in regions]
-            detections = self.detect_in(pixels, on_device, conf=conf, iou=iou, max_det=NO_LIMIT)
+            detections = self.detect_in(
+                pixels, on_device, conf=request.conf, iou=request.iou, max_det=NO_LIMIT
+            )
             for found, boxes in zip(detections, regions, strict=True):
                 if len(boxes) == self.search.count and is_crowded(found[found.scores > 0.5], len(boxes)):
                     warn_of_few_proposals(len(boxes))
             return detections
 
-        return cut_to(max_det, self.in_batches(detect, fitted, batch))
+        fitted = (self._fit(picture.image, picture.boxes, request.input_format) for picture in pictures)
+        return in_batches(partial(self.infer, detect), fitted, request.batch)
+
+    def export_facts(self) -> dict[str, Any]:
+        raise InputError(
+            f"a {self.kind} model cannot be exported: its regions come from selective search, "
+            "which ONNX cannot express. Faster R-CNN proposes its own"
+        )
 
     def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
         """Uses the cache, since training scores the same pictures again and again."""
+        if limits.get("tile") is not None:
+            return super().predict_samples(samples, **limits)
         images = [read_image(sample.image) for sample in samples]
         proposals = [
             self.search(image, cached=True) if sample.proposals is None else sample.proposals
@@ -150,9 +151,9 @@ class ProposalDetector(Detector):
         ]
         return self.predict(images, proposals=proposals, **limits) if images else []
 
-    def _fit(self, image: Image, given: Any, input_format: InputFormat) -> tuple[Tensor, Placement, Tensor]:
+    def _fit(self, image: Tensor, given: Any, input_format: InputFormat) -> tuple[Tensor, Placement, Tensor]:
         regions = self.propose(image) if given is None else as_boxes(given, "proposals")
-        regions = ops.clip_boxes_to_image(regions, (image.height, image.width))
+        regions = ops.clip_boxes_to_image(regions, (image.shape[1], image.shape[2]))
         regions = regions[has_area(regions)]
         pixels, placement = input_format.fit(image)
         return pixels, placement, placement.points_in_input(regions.unflatten(1, (2, 2))).flatten(1)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.profiler import record_function
@@ -68,7 +69,7 @@ class RegionHead(nn.Module):
             nn.init.zeros_(layer.bias)
 
     def forward(self, maps: Sequence[Tensor], regions: Tensor) -> RegionOutputs:
-        pooled = self._pool(list(maps[: len(self.strides)]), list(regions.unbind()))
+        pooled = self._pool(list(maps[: len(self.strides)]), _with_image_numbers(regions))
         features = self.fc7(self.fc6(pooled.flatten(1)).relu()).relu().unflatten(0, regions.shape[:2])
         return RegionOutputs(
             regions, self.classifier(features), self.regressor(features).unflatten(2, (-1, 4))
@@ -80,7 +81,7 @@ class RegionHead(nn.Module):
             f"{own_name}.regressor": ClassRows("box", before=1, after=self.hidden_classes),
         }
 
-    def _pool(self, maps: list[Tensor], regions: list[Tensor]) -> Tensor:
+    def _pool(self, maps: list[Tensor], regions: Tensor) -> Tensor:
         if self.settings.pooling == "max":
             return ops.roi_pool(maps[0], regions, _POOLED_SIDE, 1 / self.strides[0])
         strides = [float(stride) for stride in self.strides]
@@ -107,10 +108,19 @@ class RegionHead(nn.Module):
     def detections(
         self, outputs: RegionOutputs, image_size: tuple[int, int], *, conf: float, iou: float, max_det: int
     ) -> list[Detections]:
-        """Each region is a candidate in each class, with that class's box. NMS goes class by class."""
         with record_function("post-processing"):
-            shown = slice(1, 1 + len(self.classes))
-            boxes = self.regression.apply(outputs.offsets[:, :, shown], outputs.regions, image_size)
-            scores = outputs.logits.float().softmax(dim=2)[:, :, shown]
-            scores = scores.where(has_area(boxes, _SMALLEST_DETECTION), 0)
+            boxes, scores = self.candidates(outputs, image_size)
             return best_detections(boxes, scores, self.classes, conf=conf, iou=iou, max_det=max_det)
+
+    def candidates(self, outputs: RegionOutputs, image_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Each region is a candidate in each class, with that class's box: [B,P,C,4] and [B,P,C]."""
+        shown = slice(1, 1 + len(self.classes))
+        boxes = self.regression.apply(outputs.offsets[:, :, shown], outputs.regions, image_size)
+        scores = outputs.logits.float().softmax(dim=2)[:, :, shown]
+        return boxes, scores.where(has_area(boxes, _SMALLEST_DETECTION), 0)
+
+
+def _with_image_numbers(regions: Tensor) -> Tensor:
+    """From [B,P,4] to [B x P, 5]."""
+    numbers = torch.arange(regions.shape[0], device=regions.device, dtype=regions.dtype).view(-1, 1, 1)
+    return torch.cat([numbers.expand(-1, regions.shape[1], 1), regions], dim=2).flatten(0, 1)

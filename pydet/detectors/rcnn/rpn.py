@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from pydet import ops
 from pydet.detectors.rcnn.offsets import Offsets
 from pydet.nn.anchors import anchor_shapes, tile_anchors
-from pydet.nn.folded_module import FoldedModule
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import Selection, lies_on_ignored, select_regions, take
 from pydet.structures import Targets
@@ -43,7 +42,7 @@ class AnchorOutputs(NamedTuple):
         return int((objectness > objectness.median() + _LIKELY_MARGIN).sum())
 
 
-class SlidingNetwork(FoldedModule):
+class SlidingNetwork(nn.Module):
     """Gives each of the A anchors at each pixel of a map a logit, [B,HWA], and offsets, [B,HWA,4]."""
 
     def __init__(self, channels: int, anchor_count: int) -> None:
@@ -56,7 +55,7 @@ class SlidingNetwork(FoldedModule):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.zeros_(layer.bias)
 
-    def compute(self, features: Tensor) -> list[Tensor]:
+    def forward(self, features: Tensor) -> list[Tensor]:
         features = self.window(features).relu_()
         logits, offsets = (layer(features).permute(0, 2, 3, 1) for layer in (self.classifier, self.regressor))
         return [logits.flatten(1), offsets.flatten(1).unflatten(1, (-1, 4))]

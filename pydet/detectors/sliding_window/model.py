@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
-from torch.profiler import record_function
 
 from pydet import ops
 from pydet.data.augmentation import Augmentation
@@ -22,14 +21,13 @@ from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import choose_settings, require
 from pydet.detectors.sliding_window.sampling import NEGATIVE_BELOW_IOU, sample_windows
 from pydet.detectors.stages import Allowance, Descent, Fit, Stage
-from pydet.detectors.suppression import best_detections
 from pydet.errors import InputError
 from pydet.nn.convolutionalize import Convolutional, convolutionalize
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED
 from pydet.nn.warping import warp, with_context
 from pydet.proposals.sliding_windows import Pyramid, each_window
-from pydet.structures import Detections, Sample, Targets
+from pydet.structures import Sample, Targets
 
 _CONTEXT = 1 / 8
 _STRIDE = 4  # two poolings
@@ -133,11 +131,11 @@ class SlidingWindow(Detector):
         with torch.inference_mode(False):
             return convolutionalize(self.classifier, self.settings.window)
 
-    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
-        boxes, logits = self(images)
-        with record_function("post-processing"):
-            boxes, scores = boxes.expand(len(images), -1, -1), logits.float().softmax(dim=2)[..., 1:]
-            return best_detections(boxes, scores, self.classes, conf=conf, iou=iou, max_det=max_det)
+    def frozen_copy(self) -> Detector:
+        return _Frozen(self)
+
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return _scored(*self(images))
 
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         """The log loss of a few windows of each image, which are cut out and classified one by one."""
@@ -180,6 +178,27 @@ class SlidingWindow(Detector):
             ]
             notes.append(F.pad((false / torch.tensor(sample.image.size * 2)).double(), (1, 0), value=index))
         data.notes[_HARD_NEGATIVES] = torch.cat(notes)
+
+
+class _Frozen(Detector):
+    """With its pyramid laid out, and its classifier in the convolutional form."""
+
+    kind = SlidingWindow.kind
+
+    def __init__(self, model: SlidingWindow) -> None:
+        super().__init__(model.classes, model.input_format)
+        self.pyramid = model.pyramid
+        self.classifier = convolutionalize(deepcopy(model.classifier).eval(), model.settings.window)
+        self.eval().requires_grad_(False)
+
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, levels = zip(*self.pyramid.levels(images), strict=True)
+        logits = torch.cat([self.classifier(level).flatten(2).transpose(1, 2) for level in levels], dim=1)
+        return _scored(torch.cat(boxes), logits)
+
+
+def _scored(boxes: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    return boxes.expand(logits.shape[0], -1, -1), logits.float().softmax(dim=2)[..., 1:]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What pydet's own YOLO and darknet's have in common: all that follows the network."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import torch
@@ -8,17 +8,17 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from pydet.detectors.base import Detector
-from pydet.detectors.suppression import best_detections
 from pydet.detectors.yolo.assignment import Grid
 from pydet.detectors.yolo.decoding import Head
 from pydet.detectors.yolo.losses import modern_loss
 from pydet.nn.losses import Mean
-from pydet.structures import Detections, Targets
+from pydet.structures import Targets
 
 
-class GridDetector(Detector):
+class GridDetector(Detector, ABC):
     """A subclass has a `network` with one output [B, A * (5 + C), H, W] for each of its `heads`."""
 
+    networks = ("candidates",)
     network: torch.nn.Module
 
     @property
@@ -36,14 +36,9 @@ class GridDetector(Detector):
         return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The network and `decode` in one."""
-        return self.decode(self(images), _size(images))
-
-    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
         outputs = self(images)
         with record_function("post-processing"):
-            boxes, scores = self.decode(outputs, _size(images))
-            return best_detections(boxes, scores, self.classes, conf=conf, iou=iou, max_det=max_det)
+            return self.decode(outputs, _size(images))
 
     def loss_terms(self, images: Tensor, targets: Targets) -> dict[str, Mean]:
         outputs = self(images)

@@ -8,12 +8,11 @@ from torch.nn import functional as F
 
 from pydet.nn import ConvBlock
 from pydet.nn.backbone import Backbone
-from pydet.nn.folded_module import FoldedModule
 
 _PRIOR_PC = 0.01
 
 
-class Network(FoldedModule):
+class Network(nn.Module):
     """A backbone, a path down its maps and a path back up (Liu et al., 2018), and a head on each map.
 
     With a single map both paths are empty, which leaves the classic network.
@@ -35,7 +34,7 @@ class Network(FoldedModule):
             for _ in levels
         )
 
-    def compute(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> list[Tensor]:
         maps = [
             lateral(features) for lateral, features in zip(self.laterals, self.backbone(images), strict=True)
         ]

@@ -8,18 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet.nn import Activation, identity
-from pydet.nn.folding import can_fold_for
 
 
 def leaky_(features: Tensor) -> Tensor:
     return F.leaky_relu_(features, 0.1)
-
-
-def mish_(features: Tensor) -> Tensor:
-    """x tanh(ln(1 + e^x)), in CPU inference as x - 2x / ((1 + e^x)^2 + 1), which has no logarithm or tanh."""
-    if not can_fold_for(features):
-        return F.mish(features, inplace=True)
-    return features.addcdiv_(features, features.exp().add_(1).square_().add_(1), value=-2)
 
 
 def wide_sigmoid(features: Tensor) -> Tensor:
@@ -32,7 +24,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "leaky": leaky_,
     "linear": identity,
     "logistic": torch.sigmoid_,
-    "mish": mish_,
+    "mish": partial(F.mish, inplace=True),
     "relu": torch.relu_,
     "relu6": partial(F.relu6, inplace=True),
     "swish": partial(F.silu, inplace=True),

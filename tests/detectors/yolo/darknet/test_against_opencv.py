@@ -72,13 +72,10 @@ def images():
 
 
 @pytest.mark.parametrize("name", BODIES)
-def test_layers_folded_and_not(tmp_path, images, name):
+def test_layers(tmp_path, images, name):
     cfg = write_model(tmp_path, STEM, BODIES[name], head())
     expected = run_opencv(cfg, images, raw_output)
-    model = pydet.load(cfg)
-    for recording in False, True:
-        with torch.set_grad_enabled(recording):
-            torch.testing.assert_close(model(images), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(pydet.load(cfg)(images), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", HEADS)

@@ -1,0 +1,107 @@
+"""A detector from an ONNX file that `export` wrote."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pydet.data.fingerprints import fingerprints_in
+from pydet.data.resizing import InputFormat
+from pydet.detectors.base import Detector
+from pydet.detectors.landmarks.model import Landmarks
+from pydet.detectors.limits import is_crowded, warn_of_few_proposals
+from pydet.detectors.optimized import Frozen
+from pydet.errors import InputError, cause_of
+from pydet.nn.onnx_runtime import open_session, run_session
+from pydet.structures import Detections
+
+
+def load_onnx(path: Path) -> Detector:
+    graph = path.read_bytes()  # From bytes, the runtime opens no other file that the graph may name.
+    try:
+        session = open_session(graph)
+    except MemoryError:
+        raise
+    except Exception as error:  # The runtime has many exception types.
+        raise InputError(f"{path}: not a usable ONNX file ({cause_of(error)})") from error
+    if (metadata := session.get_modelmeta()).producer_name != "pydet":
+        raise InputError(f"{path}: only ONNX files from `pydet export` can be loaded")
+    try:
+        facts = {key: json.loads(value) for key, value in metadata.custom_metadata_map.items()}
+        kind = _Points if "points" in facts else _Detections if "conf" in facts else _OnnxModel
+        return kind(session, facts)
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path}: its metadata is damaged ({cause_of(error)})") from error
+
+
+class _OnnxModel(Frozen):
+    """A file without NMS."""
+
+    kind = "ONNX"
+
+    def __init__(self, session: Any, facts: Mapping[str, Any]) -> None:
+        _, channels, height, width = session.get_inputs()[0].shape
+        input_format = InputFormat((height, width), channels, 1, facts["letterbox"], facts["antialias"])
+        Detector.__init__(self, facts["classes"], input_format)
+        self._session, self._facts = session, facts
+        self.trained_on = fingerprints_in(facts.get("trained_on"))
+
+    def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
+        if (wanted := super().format_at(size)).size != self.input_format.size:
+            raise InputError(
+                f"the file takes only the size {self.input_format.size}; export again for {size}"
+            )
+        return wanted
+
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, scores = run_session(self._session, images)
+        return boxes, scores
+
+    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
+        detections = self._objects(images, conf, iou, max_det)
+        proposals = self._facts.get("proposals")
+        if proposals and any(is_crowded(found, proposals) for found in detections):
+            warn_of_few_proposals(proposals)
+        return detections
+
+    def _objects(self, images: Tensor, conf: float, iou: float, max_det: int) -> list[Detections]:
+        return super().detect(images, conf=conf, iou=iou, max_det=max_det)
+
+
+class _Detections(_OnnxModel):
+    """A file with NMS and its limits. Those can only be made stricter."""
+
+    def _objects(self, images: Tensor, conf: float, iou: float, max_det: int) -> list[Detections]:
+        built_in = self._facts["conf"], self._facts["iou"]
+        if conf < built_in[0] or iou != built_in[1]:
+            warnings.warn(
+                f"the file has conf {built_in[0]} and iou {built_in[1]} built in, and those are used; "
+                "export it without NMS to choose them later",
+                stacklevel=2,
+            )
+        boxes, scores, labels, _, *cut = run_session(self._session, images)
+        if cut and cut[0].any():
+            warnings.warn(f"the file keeps only {self._facts['max_det']} detections a picture", stacklevel=2)
+        return [
+            Detections(*row, self.classes)[row[1] > conf][:max_det]
+            for row in zip(boxes, scores, labels, strict=True)
+        ]
+
+
+class _Points(_OnnxModel, Landmarks):
+    """The landmarks model's own cutouts, around the file's network."""
+
+    detect = Landmarks.detect
+
+    def __init__(self, session: Any, facts: Mapping[str, Any]) -> None:
+        super().__init__(session, facts)
+        self.settings = SimpleNamespace(points=tuple(facts["points"]))
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores, points = run_session(self._session, images)
+        return torch.cat([scores.logit().unsqueeze(1), points.flatten(1)], dim=1)

@@ -1,0 +1,135 @@
+"""Runs a network's forward pass on ONNX Runtime."""
+
+import hashlib
+import io
+import os
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pydet import __version__
+from pydet.errors import cause_of
+from pydet.files import replacing
+
+Function = Callable[[Tensor], Sequence[Tensor]]
+
+_OPSET = 18
+_MOST_SHAPES = 12
+_MOST_CACHED_FILES = 32
+_TOLERANCE = 1e-3
+_EXPORTING = threading.Lock()  # torch's exporter has global state.
+
+
+def open_session(graph: bytes) -> Any:
+    """With as many threads as torch has now."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or ONNX Runtime reports to its maker as it starts
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # torch needs the cores in between.
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def run_session(session: Any, batch: Tensor) -> list[Tensor]:
+    outputs = session.run(None, {session.get_inputs()[0].name: batch.contiguous().numpy(force=True)})
+    return list(map(torch.from_numpy, outputs))
+
+
+class _Traced(nn.Module):
+    def __init__(self, owner: nn.Module, function: Function) -> None:
+        super().__init__()
+        self.owner, self.function = owner, function
+
+    def forward(self, batch: Tensor) -> Sequence[Tensor]:
+        return self.function(batch)
+
+
+class OnRuntime:
+    """Stands in for a method of `owner`, whose weights must not change any more.
+
+    Each shape of input gets a graph of its own on first use, which must give the method's results on a random
+    input. Where it cannot be made, and beyond a dozen shapes, the method itself runs.
+    """
+
+    def __init__(self, owner: nn.Module, function: Function, cache: Path | None) -> None:
+        self._traced, self._cache = _Traced(owner, function).eval(), cache
+        self._sessions: dict[torch.Size, Any] = {}
+
+    def __call__(self, batch: Tensor) -> Sequence[Tensor]:
+        shape = batch.shape[1:]
+        if shape not in self._sessions and len(self._sessions) < _MOST_SHAPES:
+            with _EXPORTING, torch.inference_mode(False), torch.no_grad():
+                self._sessions[shape] = self._sessions.get(shape) or self._prepare(shape)
+        if (session := self._sessions.get(shape)) is None or len(batch) == 0:
+            return self._traced(batch)
+        if len(batch) == 1:
+            return run_session(session, batch)
+        # One at a time, a picture's maps stay in the processor's caches.
+        return list(map(torch.cat, zip(*(run_session(session, one) for one in batch.split(1)), strict=True)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sessions": {}}
+
+    def _prepare(self, shape: torch.Size) -> Any:
+        example = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0))
+        expected = self._traced(example)
+        file = self._cache and self._cache / f"{self._digest(shape)}.onnx"
+        if file:
+            with suppress(Exception):  # An entry that is missing or damaged is made anew.
+                return _checked(file.read_bytes(), example, expected)
+        try:
+            graph = self._export(example)
+            session = _checked(graph, example, expected)
+        except MemoryError:
+            raise
+        except Exception as error:  # The exporter and the runtime have many exception types.
+            warnings.warn(f"a network stays on PyTorch, and is no faster: {cause_of(error)}", stacklevel=3)
+            return None
+        if file:
+            _store(graph, file)
+        return session
+
+    def _export(self, example: Tensor) -> bytes:
+        """By tracing, which takes a tenth of the newer exporter's time."""
+        buffer: Any = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They say that the graph serves one shape.
+            torch.onnx.export(self._traced, (example,), buffer, opset_version=_OPSET, dynamo=False)
+        return buffer.getvalue()
+
+    def _digest(self, shape: torch.Size) -> str:
+        owner = self._traced.owner
+        digest = hashlib.sha256(repr((__version__, torch.__version__, shape, owner)).encode())
+        if hasattr(owner, "config"):
+            digest.update(repr(owner.config()).encode())  # type: ignore[operator]
+        for values in owner.state_dict().values():
+            digest.update(values.numpy().tobytes())
+        return digest.hexdigest()
+
+
+def _checked(graph: bytes, example: Tensor, expected: Sequence[Tensor]) -> Any:
+    session = open_session(graph)
+    for actual, wanted in zip(run_session(session, example), expected, strict=True):
+        if (
+            actual.shape != wanted.shape
+            or not (actual - wanted).abs().max() <= _TOLERANCE * wanted.abs().max()
+        ):
+            raise RuntimeError("ONNX Runtime gives other results")
+    return session
+
+
+def _store(graph: bytes, file: Path) -> None:
+    with suppress(OSError):  # Without a cache, the next run takes a moment longer.
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(file) as partial:
+            partial.write_bytes(graph)
+        for old in sorted(file.parent.glob("*.onnx"), key=os.path.getmtime)[:-_MOST_CACHED_FILES]:
+            old.unlink()

@@ -1,0 +1,95 @@
+"""Videos, labels and crops from `pydet predict`."""
+
+import json
+
+import numpy as np
+import pytest
+from darknet_files import red_square, write_red_finder
+from PIL import Image
+from video_files import write_video
+
+import pydet
+from pydet.cli import main
+from pydet.data.video import Video
+from pydet.detectors.pipeline import Choice
+
+BOX = [64, 16, 96, 32]
+
+
+@pytest.fixture
+def predict(tmp_path):
+    return lambda *arguments: main(["predict", str(write_red_finder(tmp_path)), *map(str, arguments)])
+
+
+@pytest.fixture
+def clip(tmp_path):
+    frames = [red_square() * np.uint8(number % 4 == 0) for number in range(9)]
+    write_video(tmp_path / "clip.mp4", frames)
+    return tmp_path / "clip.mp4"
+
+
+def times_in(path):
+    with Video(path) as video:
+        return [frame.time for frame in video.frames()]
+
+
+def test_a_video_gives_a_line_a_frame_and_a_video_with_its_timing(predict, clip, tmp_path, capsys):
+    assert predict(clip, "--json", "--every=2", "--out", tmp_path) == 0
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [(line["frame"], len(line["detections"])) for line in lines] == [
+        (0, 1),
+        (2, 0),
+        (4, 1),
+        (6, 0),
+        (8, 1),
+    ]
+    for times in [line["time"] for line in lines], times_in(tmp_path / "clip-2.mp4"):
+        assert times == pytest.approx(times_in(clip)[::2], abs=1e-3)
+
+
+def test_python_streams_the_same_frames(clip, tmp_path):
+    model = pydet.load(write_red_finder(tmp_path))
+    assert [found.frame.number for found in model.stream(clip, batch=4) if len(found)] == [0, 4, 8]
+    assert [found.frame for found in model.predict(clip, every=4)] == [None] * 3
+
+
+def test_ctrl_c_leaves_a_playable_video_and_the_labels_so_far(predict, clip, tmp_path, monkeypatch):
+    turns = iter(range(3))
+
+    def interrupted(_, found):
+        if next(turns, None) is None:
+            raise KeyboardInterrupt
+        return found
+
+    monkeypatch.setattr(Choice, "__call__", interrupted)
+    assert predict(clip, "--labels=coco", "--out", tmp_path / "out") != 0
+    assert len(times_in(tmp_path / "out/clip.mp4")) == len(pydet.read_dataset(tmp_path / "out/dataset")) == 3
+
+
+def test_a_broken_video_is_named_and_the_rest_goes_on(predict, clip, tmp_path, capsys):
+    (tmp_path / "broken.mp4").write_text("no video")
+    assert predict(tmp_path / "broken.mp4", clip) == 2
+    out, err = capsys.readouterr()
+    assert ("broken.mp4" in err, "9 frames, up to 1 red in a frame" in out) == (True, True)
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo", "voc", "csv"])
+def test_results_become_a_dataset_and_crops_and_nothing_is_replaced(predict, format, tmp_path):
+    for folder in "a", "b":
+        (tmp_path / "photos" / folder).mkdir(parents=True)
+        Image.fromarray(red_square()).save(tmp_path / "photos" / folder / "same.png")
+    for dataset in "dataset", "dataset-2":
+        options = "--recursive", f"--labels={format}", "--crops", "--out", tmp_path / "out"
+        assert predict(tmp_path / "photos", *options) == 0
+        data = pydet.read_dataset(tmp_path / "out" / dataset)
+        assert [data.classes[sample.labels] for sample in data] == ["red", "red"]
+        assert data[1].boxes.tolist() == [pytest.approx(BOX, abs=0.01)]
+    assert [Image.open(path).size for path in (tmp_path / "out/crops/red").iterdir()] == [(32, 16)] * 4
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [("--crops", "needs --out"), ("--classes=red,wolf", "'wolf'")]
+)
+def test_mistakes(predict, clip, option, message, capsys):
+    assert predict(clip, option) == 2
+    assert message in capsys.readouterr().err

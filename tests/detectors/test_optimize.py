@@ -1,0 +1,65 @@
+import pytest
+import torch
+from tiny_detectors import assert_same_detections, shapes, stored, tiny
+
+import pydet
+from pydet.nn import onnx_runtime
+
+pytestmark = pytest.mark.filterwarnings("error:a network stays on PyTorch")
+IMAGES = [sample.image for sample in shapes(3, (1, 2))]
+
+
+def assert_same_predictions(fast, model, **options):
+    expected = model.predict(IMAGES, conf=0.05, **options)
+    assert sum(map(len, expected)) > 0
+    for found, wanted in zip(fast.stream(IMAGES, conf=0.05, batch=2, **options), expected, strict=True):
+        assert_same_detections(found, wanted)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["yolo", "darknet", "faster-rcnn", "sliding-window", "localizer", "landmarks", "fast-rcnn", "rcnn"],
+)
+def test_it_predicts_and_scores_as_the_model_does(kind):
+    model = tiny(kind).eval() if kind in ("fast-rcnn", "rcnn") else pydet.load(stored(kind))
+    fast, data = model.optimize(), list(shapes(4, (1, 2)))
+    assert_same_predictions(fast, model)
+    assert dict(pydet.evaluate(fast, data)) == pytest.approx(dict(pydet.evaluate(model, data)), abs=5e-3)
+
+
+def test_it_is_frozen_and_needs_no_torch_layer(tmp_path, monkeypatch):
+    model = pydet.load(stored("yolo"))
+    fast = model.optimize()
+    assert_same_predictions(fast, model, size=96)
+    before = fast.predict(IMAGES[0], conf=0.05)[0]
+    for parameter in model.parameters():
+        parameter.detach().zero_()
+    monkeypatch.delattr(torch.nn.Conv2d, "forward")
+    assert_same_detections(fast.predict(IMAGES[0], conf=0.05)[0], before)
+    for change in lambda: pydet.train(fast, shapes(4, (1, 2))), lambda: pydet.save(fast, tmp_path / "x"):
+        with pytest.raises(pydet.InputError, match="only predicts"):
+            change()
+    with pytest.raises(pydet.InputError, match="cannot be moved"):
+        fast.to("meta")
+
+
+def test_the_cache_follows_the_weights_and_survives_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYDET_CACHE", str(tmp_path))
+    model = pydet.load(stored("darknet"))
+    assert_same_predictions(model.optimize(cache=True), model)
+    (entry,) = tmp_path.glob("graphs/*")
+    with monkeypatch.context() as patch:
+        patch.delattr(onnx_runtime.OnRuntime, "_export")
+        assert_same_predictions(model.optimize(cache=True), model)
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert_same_predictions(model.optimize(cache=True), model)
+    next(model.parameters()).detach().mul_(1.1)
+    assert_same_predictions(model.optimize(cache=True), model)
+    assert len(list(tmp_path.glob("graphs/*"))) == 2
+
+
+def test_a_network_that_the_runtime_gets_wrong_stays_on_torch():
+    model = pydet.load(stored("darknet"))
+    model.network.layers[0].register_forward_hook(lambda _, __, output: output + torch.jit.is_tracing())
+    with pytest.warns(UserWarning, match="stays on PyTorch"):
+        assert_same_predictions(model.optimize(), model)
