@@ -29,7 +29,7 @@ _TITLES = {"plain": "As it stands, ms", "optimized": "Optimized, ms", "script": 
 
 def script(graph: bytes, size: tuple[int, int], pictures: Sequence[Path]) -> timing.Call:
     """What people write by hand around an exported network. It gives each picture's number of objects."""
-    session = open_session(graph)
+    session = open_session(graph, torch.get_num_threads())
 
     def detect(path: Path) -> int:
         image = cv2.imread(str(path))

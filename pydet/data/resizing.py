@@ -87,7 +87,7 @@ class InputFormat:
         """From bytes [C,H,W] to float32 in 0 to 1. Only the CPU has a kernel for bytes."""
         batch = as_batch(pixels if pixels.is_cpu else pixels.float())
         resized = F.interpolate(batch, size, mode="bilinear", antialias=self.antialias)[0]
-        return (resized.float() if pixels.is_cpu else resized.round_()).div_(255)
+        return resized / 255 if pixels.is_cpu else resized.round_().div_(255)
 
     def place(self, original_size: tuple[int, int]) -> Placement:
         """Where `fit` puts a picture of this (width, height)."""

@@ -1,6 +1,7 @@
 """What all detectors share: prediction, and what the engine asks of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import partial
@@ -48,6 +49,7 @@ class Detector(nn.Module):
     networks: ClassVar[tuple[str, ...]] = ()
     """The methods, from one batch to tensors of fixed shapes, that `optimize` may hand to another runtime."""
     settings: Any
+    _is_frozen = False
     trained_on: frozenset[bytes] | None = frozenset()
     """The fingerprints of the pictures that `train` has shown it. None if its checkpoint does not say."""
 
@@ -127,7 +129,7 @@ class Detector(nn.Module):
 
     def infer(self, function: Callable[..., Result], pixels: Tensor, *more: Any) -> Result:
         """Calls it in evaluation and inference mode, which must not last while a stream's caller runs."""
-        with evaluating(self), torch.inference_mode():
+        with nullcontext() if self._is_frozen else evaluating(self), torch.inference_mode():
             return function(self.as_input(pixels), *more)
 
     def optimize(self, *, cache: bool = False) -> "Detector":
@@ -142,7 +144,9 @@ class Detector(nn.Module):
 
     def frozen_copy(self) -> "Detector":
         """For `optimize` and export. Its weights never change, so it may work out what follows from them."""
-        return deepcopy(self).eval().requires_grad_(False)
+        copy = deepcopy(self).eval().requires_grad_(False)
+        copy._is_frozen = True
+        return copy
 
     def export_facts(self) -> dict[str, Any]:
         """What an exported file needs besides the graph. It raises if the detector cannot be exported."""

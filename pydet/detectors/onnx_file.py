@@ -24,7 +24,7 @@ from pydet.structures import Detections
 def load_onnx(path: Path) -> Detector:
     graph = path.read_bytes()  # From bytes, the runtime opens no other file that the graph may name.
     try:
-        session = open_session(graph)
+        session = open_session(graph, torch.get_num_threads())
     except MemoryError:
         raise
     except Exception as error:  # The runtime has many exception types.

@@ -60,7 +60,9 @@ class Optimized(Frozen):
         return self._model.detect(self._model.as_input(images), conf=conf, iou=iou, max_det=max_det)
 
     def stream(self, images: Source, **options: Any) -> Iterator[Detections]:
-        return self._model.stream(images, **options)
+        results = self._model.stream(images, **options)
+        is_all_on_runtime = self.device.type == "cpu" and "candidates" in self._model.networks
+        return _on_one_torch_thread(results) if is_all_on_runtime else results
 
     def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
         return self._model.predict_samples(samples, **limits)
@@ -73,6 +75,20 @@ class Optimized(Frozen):
 
     def merit(self, figures: Mapping[str, float]) -> float:
         return self._model.merit(figures)
+
+
+def _on_one_torch_thread(results: Iterator[Detections]) -> Iterator[Detections]:
+    """torch's threads spin after each small step around the network, and would take the runtime's cores."""
+    while True:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            found = next(results, None)
+        finally:
+            torch.set_num_threads(threads)
+        if found is None:
+            return
+        yield found
 
 
 def _onto_onnx_runtime(model: Detector, cache: bool) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pydet import ops
 from pydet.data.classes import find_classes
-from pydet.data.resizing import InputFormat, Placement
+from pydet.data.resizing import InputFormat, Placement, as_batch
 from pydet.data.sources import Picture
 from pydet.detectors.limits import cut_to
 from pydet.detectors.tiles import lay_tiles, merge_tiles
@@ -102,6 +102,8 @@ def in_batches(
 
 def stacked(images: Sequence[Tensor]) -> Tensor:
     """Channels stay last in memory, as decoders leave them and networks want them."""
+    if len(images) == 1:
+        return as_batch(images[0])
     return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
 
 
@@ -113,6 +115,8 @@ def _in_original(found: Detections, placement: Placement) -> Detections:
 def _visible(batch: list[Detections]) -> list[Detections]:
     """Without the boxes that lie wholly outside their picture. A GPU is asked once for the whole batch."""
     masks = [has_area(found.boxes) for found in batch]
+    if masks[0].is_cpu:
+        return [found[mask] for found, mask in zip(batch, masks, strict=True)]
     counts = torch.stack([mask.sum() for mask in masks]).tolist()
     return [
         found[mask.to(torch.uint8).argsort(descending=True, stable=True)[:count]]

@@ -26,14 +26,13 @@ _TOLERANCE = 1e-3
 _EXPORTING = threading.Lock()  # torch's exporter has global state.
 
 
-def open_session(graph: bytes) -> Any:
-    """With as many threads as torch has now."""
+def open_session(graph: bytes, threads: int) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or ONNX Runtime reports to its maker as it starts
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.force_spinning_stop", "1")  # torch needs the cores in between.
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
@@ -44,12 +43,14 @@ def run_session(session: Any, batch: Tensor) -> list[Tensor]:
 
 
 class _Traced(nn.Module):
+    """It takes [B,H,W,C], the order in which pictures and maps already lie in memory."""
+
     def __init__(self, owner: nn.Module, function: Function) -> None:
         super().__init__()
         self.owner, self.function = owner, function
 
     def forward(self, batch: Tensor) -> Sequence[Tensor]:
-        return self.function(batch)
+        return self.function(batch.permute(0, 3, 1, 2))
 
 
 class OnRuntime:
@@ -61,9 +62,11 @@ class OnRuntime:
 
     def __init__(self, owner: nn.Module, function: Function, cache: Path | None) -> None:
         self._traced, self._cache = _Traced(owner, function).eval(), cache
+        self._threads = torch.get_num_threads()
         self._sessions: dict[torch.Size, Any] = {}
 
     def __call__(self, batch: Tensor) -> Sequence[Tensor]:
+        batch = batch.permute(0, 2, 3, 1)
         shape = batch.shape[1:]
         if shape not in self._sessions and len(self._sessions) < _MOST_SHAPES:
             with _EXPORTING, torch.inference_mode(False), torch.no_grad():
@@ -84,10 +87,10 @@ class OnRuntime:
         file = self._cache and self._cache / f"{self._digest(shape)}.onnx"
         if file:
             with suppress(Exception):  # An entry that is missing or damaged is made anew.
-                return _checked(file.read_bytes(), example, expected)
+                return _checked(open_session(file.read_bytes(), self._threads), example, expected)
         try:
             graph = self._export(example)
-            session = _checked(graph, example, expected)
+            session = _checked(open_session(graph, self._threads), example, expected)
         except MemoryError:
             raise
         except Exception as error:  # The exporter and the runtime have many exception types.
@@ -115,8 +118,7 @@ class OnRuntime:
         return digest.hexdigest()
 
 
-def _checked(graph: bytes, example: Tensor, expected: Sequence[Tensor]) -> Any:
-    session = open_session(graph)
+def _checked(session: Any, example: Tensor, expected: Sequence[Tensor]) -> Any:
     for actual, wanted in zip(run_session(session, example), expected, strict=True):
         if (
             actual.shape != wanted.shape
