@@ -74,7 +74,10 @@ class Results:
 
     def _keep(self, source: Path | np.ndarray, image: np.ndarray, found: Detections, stem: str) -> None:
         if self.labels is not None:
-            self.labels.add(Sample(source, found.boxes, found.labels, found.keypoints), found.scores, stem)
+            size = image.shape[1], image.shape[0]
+            self.labels.add(
+                Sample(source, found.boxes, found.labels, found.keypoints, size=size), found.scores, stem
+            )
         if self.crops and self.out is not None:
             save_crops(read_image(image), found, self.out / "crops", stem)
 

@@ -43,7 +43,7 @@ class Placement:
 
     def _like(self, points: Tensor) -> Tensor:
         pairs = torch.tensor([self.original_size, self.size, self.corner], dtype=points.dtype)
-        return pairs.to(points.device, non_blocking=True)
+        return pairs.to(points.device, non_blocking=points.is_cuda)
 
 
 @dataclass(frozen=True)

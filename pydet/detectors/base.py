@@ -162,7 +162,8 @@ class Detector(nn.Module):
 
     def as_input(self, pixels: Tensor) -> Tensor:
         """The pixels on the model's device and in its dtype."""
-        return pixels.to(next(self.parameters(), torch.empty(0)), non_blocking=pixels.is_cpu)
+        like = next(self.parameters(), torch.empty(0))
+        return pixels.to(like, non_blocking=like.is_cuda)
 
     # Training
 

@@ -14,7 +14,7 @@ from pydet.data.fingerprints import fingerprints_in
 from pydet.data.resizing import InputFormat
 from pydet.detectors.base import Detector
 from pydet.detectors.landmarks.model import Landmarks
-from pydet.detectors.limits import is_crowded, warn_of_few_proposals
+from pydet.detectors.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
 from pydet.detectors.optimized import Frozen
 from pydet.errors import InputError, cause_of
 from pydet.nn.onnx_runtime import open_session, run_session
@@ -84,8 +84,8 @@ class _Detections(_OnnxModel):
                 "export it without NMS to choose them later",
                 stacklevel=2,
             )
-        boxes, scores, labels, _, *cut = run_session(self._session, images)
-        if cut and cut[0].any():
+        boxes, scores, labels, counts, *cut = run_session(self._session, images)
+        if (cut[0] if cut else counts >= (self._facts["max_det"] or NO_LIMIT)).any():
             warnings.warn(f"the file keeps only {self._facts['max_det']} detections a picture", stacklevel=2)
         return [
             Detections(*row, self.classes)[row[1] > conf][:max_det]

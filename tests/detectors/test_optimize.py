@@ -1,3 +1,6 @@
+import pickle
+from copy import deepcopy
+
 import pytest
 import torch
 from tiny_detectors import assert_same_detections, shapes, stored, tiny
@@ -41,6 +44,15 @@ def test_it_is_frozen_and_needs_no_torch_layer(tmp_path, monkeypatch):
             change()
     with pytest.raises(pydet.InputError, match="cannot be moved"):
         fast.to("meta")
+
+
+@pytest.mark.parametrize("duplicate", [deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_it_can_be_copied_and_gives_torch_its_threads_back(duplicate):
+    torch.set_num_threads(2)
+    model = pydet.load(stored("darknet"))
+    fast = model.optimize()
+    assert [torch.get_num_threads() for _ in fast.stream(IMAGES)] == [2, 2, 2]
+    assert_same_predictions(duplicate(fast), model)
 
 
 def test_the_cache_follows_the_weights_and_survives_damage(tmp_path, monkeypatch):

@@ -8,10 +8,11 @@ import pytest
 import torch
 import torchvision
 from darknet_files import conv, head, net, write_model
-from tiny_detectors import CLASSES, SETTINGS, shapes, tiny
+from tiny_detectors import CLASSES, SETTINGS, shapes, stored, tiny
 
 import pydet
 from benchmarks import training
+from pydet.data.augmentation import to_bytes
 from pydet.data.training_set import TrainingSet
 from pydet.engine.batches import Batches
 from pydet.engine.optimiser import STEPS_BETWEEN_READINGS, DivergedError, Optimiser
@@ -115,6 +116,21 @@ def test_every_detector_trains_and_predicts(kind, tmp_path, capsys):
     )
     torch.testing.assert_close(on_gpu.scores.cpu(), on_cpu.scores, rtol=1e-3, atol=1e-4)
     assert next(model.parameters()).is_cuda
+
+
+def test_pictures_on_the_gpu_stay_there_and_a_batch_waits_twice():
+    model = pydet.load(stored("yolo"))
+    images = torch.stack([to_bytes(sample.image.resize((90, 70))) for sample in shapes(4, (1, 2))])
+    expected = model.predict(images, conf=0.05)
+    model, images = model.cuda(), images.cuda()
+    with gpu.waits() as waits:
+        results = model.predict(images, conf=0.05, batch=4)
+    assert (len(waits), results[0].boxes.is_cuda) == (2, True)
+    for found, half, wanted in zip(
+        results, model.optimize().stream(images, conf=0.05), expected, strict=True
+    ):
+        best = [float(some.scores[0]) for some in (found, half)]
+        assert best == pytest.approx([float(wanted.scores[0])] * 2, abs=0.01)
 
 
 def test_a_late_reading_names_the_step_that_diverged_and_the_checkpoint_stands(tmp_path):
