@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import pooch
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -27,6 +26,8 @@ class PublishedFile(NamedTuple):
         return cache_folder() / "models" / self.url.rpartition("/")[2]
 
     def matches(self, path: Path) -> bool:
+        import pooch  # Its HTTP client would slow the start of every command.
+
         return pooch.file_hash(str(path), self.algorithm) == self.digest
 
 
@@ -107,6 +108,8 @@ def _fetch(name: str, files: Sequence[PublishedFile]) -> None:
 
 
 def _download(file: PublishedFile) -> None:
+    import pooch
+
     columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TimeRemainingColumn()
     progress = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
     download = pooch.HTTPDownloader(_Bar(progress, f"Fetching {file.path.name}"), _CHUNK_BYTES)
