@@ -85,8 +85,9 @@ class _Detections(_OnnxModel):
                 stacklevel=2,
             )
         boxes, scores, labels, counts, *cut = run_session(self._session, images)
-        if (cut[0] if cut else counts >= (self._facts["max_det"] or NO_LIMIT)).any():
-            warnings.warn(f"the file keeps only {self._facts['max_det']} detections a picture", stacklevel=2)
+        limit = self._facts.get("max_det", boxes.shape[1])  # Earlier files show theirs only by their length.
+        if (cut[0] if cut else counts >= (limit or NO_LIMIT)).any():
+            warnings.warn(f"the file keeps only {limit} detections a picture", stacklevel=2)
         return [
             Detections(*row, self.classes)[row[1] > conf][:max_det]
             for row in zip(boxes, scores, labels, strict=True)

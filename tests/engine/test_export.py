@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -76,6 +77,20 @@ def test_a_loaded_file_predicts_and_scores_as_its_checkpoint(tmp_path, kind, nms
     assert (own := next(figures)) == pytest.approx(
         {name: value for name, value in next(figures).items() if name in own}, abs=5e-3
     )
+
+
+def test_an_earlier_file_which_states_no_limit_loads_and_reports_its_length(tmp_path):
+    pydet.export(pydet.load(write_cell_finder(tmp_path, 64)), tmp_path / "m.onnx", max_det=2)
+    graph = onnx.load(tmp_path / "m.onnx")
+    graph.graph.output.pop()
+    stated = {
+        entry.key: entry.value for entry in graph.metadata_props if entry.key not in ("max_det", "trained_on")
+    }
+    onnx.helper.set_model_props(graph, stated)
+    onnx.save(graph, tmp_path / "m.onnx")
+    with pytest.warns(UserWarning, match="keeps only 2"):
+        (found,) = pydet.load(tmp_path / "m.onnx").predict(bright_cells(64, [(0, 0), (16, 16), (32, 32)]))
+    assert len(found) == 2
 
 
 def test_a_files_limits_are_never_silent(tmp_path):
