@@ -15,7 +15,7 @@ from torch import Tensor
 
 import pydet
 from benchmarks import report, timing
-from pydet.data.images import read_image
+from pydet.data.sources import read_pixels
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     torch.set_num_threads(1)
     model = pydet.load(options.model)
-    pixels = model.input_format.fit(read_image(options.picture))[0].unsqueeze(0)
+    pixels = model.input_format.fit(read_pixels(options.picture))[0].unsqueeze(0)
 
     @torch.inference_mode()
     def scores(convolutional: bool) -> Tensor:

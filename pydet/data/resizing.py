@@ -1,17 +1,12 @@
 """Fits a picture to a network's input, and maps coordinates back."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from pydet.errors import InputError
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 MAX_INPUT_SIDE = 8192
 _LETTERBOX_GREY = 0.5
@@ -74,9 +69,8 @@ class InputFormat:
             )
         return replace(self, size=(height, width))
 
-    def fit(self, image: "Image | Tensor") -> tuple[Tensor, Placement]:
-        """Turns an RGB picture, or its bytes [3,H,W], into float32 [C,H,W] in 0 to 1 on the same device."""
-        pixels = image if isinstance(image, Tensor) else torch.from_numpy(np.array(image)).permute(2, 0, 1)
+    def fit(self, pixels: Tensor) -> tuple[Tensor, Placement]:
+        """Turns RGB bytes [3,H,W] into float32 [C,H,W] in 0 to 1 on the same device."""
         placement = self.place((pixels.shape[2], pixels.shape[1]))
         (width, height), (left, top) = placement.size, placement.corner
         pixels = self.resize(_grey(pixels) if self.channels == 1 else pixels, (height, width))

@@ -264,7 +264,7 @@ class Detector(nn.Module):
         model = self.from_config(classes, config)
         model.load_state_dict(state)
         model.trained_on = self.trained_on
-        return model.to(next(self.parameters()).device).train(self.training)
+        return model.to(self.device).train(self.training)
 
 
 def _check_classes(classes: Sequence[str]) -> None:

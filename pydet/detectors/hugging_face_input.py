@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
-from PIL.Image import Image
 from torch import Tensor
 
 from pydet.data.resizing import InputFormat, Placement
@@ -56,8 +54,7 @@ class ProcessorFormat(InputFormat):
         shape_only = torch.empty(3, *original_size[::-1], dtype=torch.uint8, device="meta")
         return Placement(original_size, _size_of(self._scaled(shape_only)), (0, 0))
 
-    def fit(self, image: Image | Tensor) -> tuple[Tensor, Placement]:
-        pixels = image if isinstance(image, Tensor) else torch.from_numpy(np.array(image)).permute(2, 0, 1)
+    def fit(self, pixels: Tensor) -> tuple[Tensor, Placement]:
         scaled = self._scaled(pixels)
         return self._padded(scaled / 255), Placement(_size_of(pixels), _size_of(scaled), (0, 0))
 

@@ -14,6 +14,7 @@ from tiny_detectors import shapes
 import pydet
 from pydet import checkpoints
 from pydet.cli import main
+from pydet.data.sources import read_pixels
 from pydet.detectors import hugging_face
 from pydet.errors import MissingExtraError
 
@@ -150,7 +151,7 @@ def test_other_sizes(family, size, expected, tmp_path):
     write_model(tmp_path, family)
     model = pydet.load(tmp_path)
     assert model.format_at(size).place((100, 80)).size == expected
-    assert model.format_at(size).fit(noise(100, 80))[1].size == expected
+    assert model.format_at(size).fit(read_pixels(noise(100, 80)))[1].size == expected
 
 
 def test_sizes_that_do_not_work_are_explained(tmp_path):
