@@ -14,7 +14,7 @@ import numpy as np
 from pydet.data.crops import save_crops
 from pydet.data.images import read_image
 from pydet.data.video import Frame, Video, is_camera
-from pydet.data.video_writer import VideoWriter
+from pydet.data.video.writer import VideoWriter
 from pydet.drawing import draw
 from pydet.errors import InputError, printable
 from pydet.files import creating

@@ -12,8 +12,7 @@ import pytest
 from video_files import number_of, numbered_frames, read_with_opencv, write_tone, write_video
 
 from pydet import InputError
-from pydet.data import video_decoder
-from pydet.data.video import Video, is_video
+from pydet.data.video import Video, decoder, is_video
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -33,7 +32,7 @@ def test_videos_are_known_by_name():
 
 
 def test_pyav_is_not_imported_until_a_video_is_opened():
-    code = "import sys, pydet.data.video, pydet.data.video_writer; sys.exit('av' in sys.modules)"
+    code = "import sys, pydet.data.video, pydet.data.video.writer; sys.exit('av' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -64,8 +63,8 @@ def test_pixels_agree_with_opencv(tmp_path):
 
 
 def test_every_skips_frames_without_converting_them(tmp_path, monkeypatch):
-    converted, to_rgb = [], video_decoder.Decoder.to_rgb
-    monkeypatch.setattr(video_decoder.Decoder, "to_rgb", lambda *given: converted.append(1) or to_rgb(*given))
+    converted, to_rgb = [], decoder.Decoder.to_rgb
+    monkeypatch.setattr(decoder.Decoder, "to_rgb", lambda *given: converted.append(1) or to_rgb(*given))
     with Video(write_video(tmp_path / "a.mp4", numbered_frames(10))) as video:
         frames = video.frames(4)
         assert (video.length, len(converted)) == (10, 0)
@@ -210,7 +209,7 @@ def test_a_playlist_is_not_followed(tmp_path, text):
 def test_a_camera_drops_the_frames_that_a_slow_reader_missed(monkeypatch):
     devices, threads = [], threading.active_count()
     live = av.open("testsrc=size=64x48:rate=100,realtime", format="lavfi")
-    monkeypatch.setattr(video_decoder, "open_camera", lambda device: devices.append(device) or live)
+    monkeypatch.setattr(decoder, "open_camera", lambda device: devices.append(device) or live)
     with Video("camera:3") as camera:
         frames = camera.frames()
         first = next(frames)
@@ -224,4 +223,4 @@ def test_a_camera_drops_the_frames_that_a_slow_reader_missed(monkeypatch):
 
 def test_a_missing_camera_is_named(tmp_path):
     with pytest.raises(InputError, match="video0: cannot open this camera: No such file"):
-        video_decoder.open_camera(str(tmp_path / "video0"))
+        decoder.open_camera(str(tmp_path / "video0"))

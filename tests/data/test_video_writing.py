@@ -7,7 +7,7 @@ from PIL import Image
 from video_files import number_of, numbered_frames, read_with_opencv, write_video
 
 from pydet.data.video import Video
-from pydet.data.video_writer import VideoWriter
+from pydet.data.video.writer import VideoWriter
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

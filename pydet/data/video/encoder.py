@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pydet.data.video import Video, is_camera
-from pydet.data.video_sound import SoundCopier
+from pydet.data.video.reader import Video, is_camera
+from pydet.data.video.sound import SoundCopier
 from pydet.errors import detectors_extra
 
 with detectors_extra():

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pydet.data.images import read_image
-from pydet.data.video import Frame, Video
+from pydet.data.video.reader import Frame, Video
 from pydet.errors import detectors_extra
 
 with detectors_extra():
     from PIL import Image, ImageOps
 
 if TYPE_CHECKING:
-    from pydet.data.video_encoder import Encoder
+    from pydet.data.video.encoder import Encoder
 
 
 class VideoWriter:
@@ -31,7 +31,7 @@ class VideoWriter:
         """Shows `image` at the time of `frame`. Later images are fitted into the size of the first."""
         picture = image if isinstance(image, Image.Image) and image.mode == "RGB" else read_image(image)
         if self._encoder is None:
-            from pydet.data.video_encoder import Encoder
+            from pydet.data.video.encoder import Encoder
 
             self._size = picture.size
             self._encoder = Encoder(self._path, _even(picture).shape[1::-1], self._like, frame.duration)

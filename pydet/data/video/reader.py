@@ -1,4 +1,4 @@
-"""The frames of a video file or a camera, one at a time. PyAV is imported only when one is opened."""
+"""The frames of a video file or a camera, one at a time."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pydet.data.video_camera import Newest
+from pydet.data.video.camera import Newest
 from pydet.errors import InputError
 
 VIDEO_SUFFIXES = frozenset(
@@ -64,7 +64,7 @@ class Video:
     """
 
     def __init__(self, source: str | os.PathLike) -> None:
-        from pydet.data.video_decoder import Decoder, open_camera, open_file
+        from pydet.data.video.decoder import Decoder, open_camera, open_file
 
         self.name = os.fsdecode(source)
         camera = _CAMERA.fullmatch(self.name)

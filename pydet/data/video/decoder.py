@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pydet.data.images import MAX_PIXELS
-from pydet.data.video_clock import Clock
-from pydet.data.video_pixels import Display
+from pydet.data.video.clock import Clock
+from pydet.data.video.pixels import Display
 from pydet.errors import InputError, detectors_extra
 
 with detectors_extra():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 
-from pydet.data.video_decoder import open_file
+from pydet.data.video.decoder import open_file
 from pydet.errors import detectors_extra
 
 with detectors_extra():
