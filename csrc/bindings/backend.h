@@ -26,6 +26,17 @@
 #define PYDET_KERNELS_FOR(key, library) STABLE_TORCH_LIBRARY_IMPL(pydet, key, library)
 #define PYDET_KERNELS(library) PYDET_KERNELS_FOR(PYDET_DISPATCH_KEY, library)
 
+// Schemas belong to the CPU library, which is always loaded, and loaded first. Modes are integers in them,
+// because torch before 2.14 leaks memory for each string argument.
+#ifdef PYDET_CUDA
+struct SchemaSink {
+  void def(const char*) {}
+};
+#define PYDET_SCHEMAS(library) [[maybe_unused]] void schemas(SchemaSink& library)
+#else
+#define PYDET_SCHEMAS(library) STABLE_TORCH_LIBRARY_FRAGMENT(pydet, library)
+#endif
+
 namespace pydet {
 
 #ifdef PYDET_CUDA
@@ -84,7 +95,8 @@ class Backend {
     return fresh;
   }
 
-  void solve(const cpu::Problem& problem) const {
+  template <class Problem>
+  void solve(const Problem& problem) const {
     const auto fork = [](int64_t size, int64_t grain, cpu::Threads::Task task, void* state) {
       TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, size, grain, task, state));
     };

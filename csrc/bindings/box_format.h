@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/tensors.h"
-#include "common/problems.h"
+#include "common/box.h"
 
 namespace pydet {
 

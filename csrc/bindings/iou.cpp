@@ -1,3 +1,4 @@
+#include "common/iou.h"
 #include "bindings/backend.h"
 #include "bindings/box_format.h"
 
@@ -53,6 +54,14 @@ Tensor box_iou_backward(const Tensor& grad_tensor, const Tensor& boxes1, const T
   const Result gradient = result_by_box(backend, pairs, batched, 4);
   backend.solve(IouBackward{pairs, grad.exactly(arithmetic_type(pairs), !batched), gradient.view.data});
   return gradient.tensor;
+}
+
+PYDET_SCHEMAS(library) {
+  library.def("box_iou(Tensor boxes1, Tensor boxes2, int kind, int format, float eps) -> Tensor");
+  library.def("box_iou.inference(Tensor boxes1, Tensor boxes2, int kind, int format, float eps) -> Tensor");
+  library.def(
+      "box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, int kind, int format, float eps) -> "
+      "Tensor");
 }
 
 PYDET_KERNELS(library) {

@@ -1,4 +1,5 @@
 #include "bindings/backend.h"
+#include "common/matching.h"
 
 namespace pydet {
 namespace {
@@ -47,6 +48,12 @@ Tensor match_anchors(const Tensor& truth_tensor, const Tensor& anchors_tensor, s
   problem.result = matches.view.as<int64_t>();
   backend.solve(problem);
   return matches.tensor;
+}
+
+PYDET_SCHEMAS(library) {
+  library.def(
+      "match_anchors(Tensor truth, Tensor anchors, Tensor? counts, float high_threshold, float "
+      "low_threshold, bool allow_low_quality_matches) -> Tensor");
 }
 
 PYDET_KERNELS(library) { library.impl("match_anchors", TORCH_BOX(&match_anchors)); }

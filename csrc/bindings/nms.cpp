@@ -1,5 +1,6 @@
 #include "bindings/backend.h"
 #include "bindings/box_format.h"
+#include "common/suppression.h"
 
 namespace pydet {
 namespace {
@@ -105,6 +106,18 @@ Tensor soft_nms_scores(const Tensor& boxes, const Tensor& scores, std::optional<
   problem.result = lowered.view.data;
   backend.solve(problem);
   return lowered.tensor;
+}
+
+PYDET_SCHEMAS(library) {
+  library.def(
+      "nms(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold, int format=0, int overlap=0) -> "
+      "Tensor");
+  library.def(
+      "soft_nms_scores(Tensor boxes, Tensor scores, Tensor? labels, bool gaussian, float sigma, float "
+      "iou_threshold, float score_threshold) -> Tensor");
+  library.def(
+      "nms_padded(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold, float? score_threshold, "
+      "int max_det) -> (Tensor, Tensor, Tensor)");
 }
 
 PYDET_KERNELS(library) {

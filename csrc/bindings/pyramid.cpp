@@ -82,6 +82,16 @@ std::vector<Tensor> multiscale_roi_align_backward(const Tensor& grad, const Tens
   return gradients;
 }
 
+PYDET_SCHEMAS(library) {
+  library.def(
+      "multiscale_roi_align(Tensor[] inputs, Tensor rois, float[] spatial_scales, float[] area_bounds, int "
+      "pooled_height, int pooled_width, int sampling_ratio, bool aligned, bool channels_last) -> Tensor");
+  library.def(
+      "multiscale_roi_align_backward(Tensor grad, Tensor rois, SymInt batch, SymInt[] heights, SymInt[] "
+      "widths, float[] spatial_scales, float[] area_bounds, int sampling_ratio, bool aligned, bool "
+      "channels_last, bool deterministic) -> Tensor[]");
+}
+
 PYDET_KERNELS(library) {
   library.impl("multiscale_roi_align", TORCH_BOX(&multiscale_roi_align));
   library.impl("multiscale_roi_align_backward", TORCH_BOX(&multiscale_roi_align_backward));

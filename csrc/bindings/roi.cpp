@@ -55,6 +55,21 @@ Tensor roi_pool_backward(const Tensor& grad_tensor, const Tensor& rois, const Te
   return gradient;
 }
 
+PYDET_SCHEMAS(library) {
+  library.def(
+      "roi_align(Tensor input, Tensor rois, float spatial_scale, int pooled_height, int pooled_width, int "
+      "sampling_ratio, bool aligned, bool channels_last) -> Tensor");
+  library.def(
+      "roi_align_backward(Tensor grad, Tensor rois, SymInt batch, SymInt height, SymInt width, float "
+      "spatial_scale, int sampling_ratio, bool aligned, bool channels_last, bool deterministic) -> Tensor");
+  library.def(
+      "roi_pool(Tensor input, Tensor rois, float spatial_scale, int pooled_height, int pooled_width, bool "
+      "channels_last, bool with_argmax) -> (Tensor, Tensor)");
+  library.def(
+      "roi_pool_backward(Tensor grad, Tensor rois, Tensor argmax, SymInt batch, SymInt height, SymInt width, "
+      "float spatial_scale, bool channels_last, bool deterministic) -> Tensor");
+}
+
 PYDET_KERNELS(library) {
   library.impl("roi_align", TORCH_BOX(&roi_align));
   library.impl("roi_align_backward", TORCH_BOX(&roi_align_backward));

@@ -1,9 +1,21 @@
 // IoU and its variants. V is float, double or a SIMD vector, and every device gets the same bits.
 #pragma once
 
-#include "common/problems.h"
+#include "common/view.h"
 
 namespace pydet {
+
+enum class IouKind : int32_t { Plain, Generalized, Distance, Complete };
+enum class BoxFormat : int32_t { Xyxy, Xywh, Cxcywh, Cxcywhr };
+
+// Calls `body` with `kind` as a compile-time constant.
+template <class Body>
+void with_kind(IouKind kind, Body&& body) {
+  if (kind == IouKind::Plain) return body(std::integral_constant<IouKind, IouKind::Plain>{});
+  if (kind == IouKind::Generalized) return body(std::integral_constant<IouKind, IouKind::Generalized>{});
+  if (kind == IouKind::Distance) return body(std::integral_constant<IouKind, IouKind::Distance>{});
+  return body(std::integral_constant<IouKind, IouKind::Complete>{});
+}
 
 // Corners are always finite. A box that was given as non-finite is a point whose area is NaN.
 template <class V>
@@ -136,11 +148,6 @@ PYDET_INLINE V iou_variant(const Box<V>& a, const Box<V>& b, V angle_gap, V floo
     value = value - aspect.weight * aspect.mismatch;
   }
   return select(overlap.united == overlap.united, value, V(-1));
-}
-
-template <class T>
-PYDET_INLINE T denominator_floor(const BoxPairs& pairs) {
-  return maximum(T(pairs.eps), T(kTiny<T>));
 }
 
 }  // namespace pydet

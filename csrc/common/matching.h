@@ -1,9 +1,26 @@
-// What an anchor's best IoU makes of it.
+// Anchor matching, and what an anchor's best IoU makes of it.
 #pragma once
 
-#include "common/scalar.h"
+#include "common/view.h"
 
 namespace pydet {
+
+struct Match {
+  View truth;    // [B, G, 4]
+  View anchors;  // [B, N, 4]
+  View counts;   // [B], int64, optional
+  double high_threshold;
+  double low_threshold;
+  bool allow_low_quality_matches;
+  int64_t* result;  // [B, N]
+
+  PYDET_INLINE bool is_double() const { return truth.is_double() || anchors.is_double(); }
+
+  PYDET_INLINE int objects_in(int64_t image) const {
+    if (!counts.data) return int(truth.size[1]);
+    return int(clamp<int64_t>(counts.as<int64_t>()[counts.offset(image)], 0, truth.size[1]));
+  }
+};
 
 constexpr int kBelowLowThreshold = -1;
 constexpr int kBetweenThresholds = -2;

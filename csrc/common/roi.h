@@ -1,9 +1,41 @@
 // Which pixels each bin of a RoI reads. Both operators are separable, so this is worked out by axis.
 #pragma once
 
-#include "common/problems.h"
+#include "common/view.h"
 
 namespace pydet {
+
+// Going forward `map` is read and `pooled` written; going backward, with gradients, the reverse.
+// Both have the same type, and the one that is written is contiguous or channels-last.
+struct RoiOperands {
+  View map;     // [N, C, H, W], with H * W < 2^31
+  View pooled;  // [K, C, PH, PW]
+  View rois;    // [K, 5]; the CPU kernels take only good rows
+  double spatial_scale;
+  // A level of a pyramid takes the RoIs with an area in [least_area, most_area) and leaves the other rows
+  // alone.
+  double least_area = 0, most_area = kInfinity<double>;
+};
+
+struct RoiAlignOperands : RoiOperands {
+  int32_t sampling_ratio;  // adaptive unless positive
+  bool aligned;
+};
+
+struct RoiPoolOperands : RoiOperands {
+  View argmax;  // [K, C, PH, PW], int32; going forward it is optional and laid out as `pooled`
+};
+
+struct RoiAlignForward : RoiAlignOperands {};
+struct RoiPoolForward : RoiPoolOperands {};
+
+struct RoiAlignBackward : RoiAlignOperands {
+  bool deterministic;
+};
+
+struct RoiPoolBackward : RoiPoolOperands {
+  bool deterministic;
+};
 
 // In place of an image's index.
 constexpr int64_t kBadRoi = -1, kOtherLevel = -2;

@@ -5,6 +5,59 @@
 
 namespace pydet {
 
+enum class OverlapKind : int32_t { Iou, Distance, Smaller };
+
+// Candidate n * C + c of an image is box n with score [n, c].
+struct Nms {
+  View boxes;   // [B, N, 4], or 5 if rotated
+  View scores;  // [B, N, C]
+  View labels;  // [B, N], int64; without it a candidate's label is c
+  BoxFormat format;
+  OverlapKind overlap;  // not Distance if rotated
+  double iou_threshold;
+  bool has_score_threshold;
+  double score_threshold;  // exact in the scores' type
+  int64_t max_det;
+  int64_t* index;  // [B, max_det], padded with -1
+  int64_t* label;  // likewise; when it is null, C is 1 and `index` is not padded
+  int64_t* count;  // [B]
+
+  PYDET_INLINE int64_t candidates() const { return scores.size[1] * scores.size[2]; }
+
+  PYDET_INLINE bool has_classes() const { return labels.data || scores.size[2] > 1; }
+
+  PYDET_INLINE int64_t box_of(uint32_t candidate) const {
+    return scores.size[2] == 1 ? candidate : candidate / uint32_t(scores.size[2]);
+  }
+
+  PYDET_INLINE int64_t label_of(int64_t image, uint32_t candidate) const {
+    if (labels.data) return labels.as<int64_t>()[labels.offset(image, candidate)];
+    return scores.size[2] == 1 ? 0 : candidate % uint32_t(scores.size[2]);
+  }
+
+  template <class Score>
+  PYDET_INLINE Score score_of(int64_t image, uint32_t candidate) const {
+    const int64_t box = box_of(candidate);
+    return scores.read<Score>(scores.offset(image, box, candidate - box * scores.size[2]));
+  }
+};
+
+struct SoftNms {
+  View boxes;   // [1, N, 4]
+  View scores;  // [1, N]
+  View labels;  // [1, N], int64, optional
+  bool gaussian;
+  double sigma, iou_threshold;
+  double score_threshold;  // not negative
+  void* result;            // [N], in the arithmetic type: each box's final score, or 0 if it is out
+
+  PYDET_INLINE bool is_double() const { return boxes.is_double() || scores.is_double(); }
+
+  PYDET_INLINE int64_t label_of(int64_t box) const {
+    return labels.data ? labels.as<int64_t>()[labels.offset(0, box)] : 0;
+  }
+};
+
 // Every measure is positive only where the boxes' upright bounds overlap.
 template <template <class> class Shape, class V>
 PYDET_INLINE V overlap_measure(OverlapKind kind, const Shape<V>& kept, const Shape<V>& candidate) {

@@ -20,8 +20,16 @@
 #pragma GCC pop_options
 #endif
 
-void pydet::cpu::solve_avx2(const Problem& problem, const Threads& threads) {
-  std::visit([&](const auto& chosen) { run(chosen, threads); }, problem);
+namespace pydet::cpu {
+
+template <class Problem>
+void solve_avx2(const Problem& problem, const Threads& threads) {
+  run(problem, threads);
 }
+
+#define PYDET_PROBLEM(Problem) template void solve_avx2(const Problem&, const Threads&);
+PYDET_PROBLEMS
+
+}  // namespace pydet::cpu
 
 #endif

@@ -2,6 +2,14 @@
 #include "cpu/portable.h"
 #include "cpu/simd/all.h"
 
-void pydet::cpu::solve_baseline(const Problem& problem, const Threads& threads) {
-  std::visit([&](const auto& chosen) { run(chosen, threads); }, problem);
+namespace pydet::cpu {
+
+template <class Problem>
+void solve_baseline(const Problem& problem, const Threads& threads) {
+  run(problem, threads);
 }
+
+#define PYDET_PROBLEM(Problem) template void solve_baseline(const Problem&, const Threads&);
+PYDET_PROBLEMS
+
+}  // namespace pydet::cpu

@@ -21,11 +21,4 @@ InstructionSet instruction_set() {
 #endif
 }
 
-void solve(const Problem& problem, const Threads& threads) {
-#if defined(__x86_64__)
-  if (instruction_set() == InstructionSet::Avx2) return solve_avx2(problem, threads);
-#endif
-  solve_baseline(problem, threads);
-}
-
 }  // namespace pydet::cpu

@@ -1,9 +1,7 @@
 // The CPU backend's entry point. It knows no framework: the caller lends it threads.
 #pragma once
 
-#include <variant>
-
-#include "common/problems.h"
+#include "common/view.h"
 
 namespace pydet::cpu {
 
@@ -36,18 +34,23 @@ struct Threads {
   }
 };
 
-using Problem = std::variant<IouForward, IouBackward, Nms, SoftNms, Match, RoiAlignForward, RoiAlignBackward,
-                             RoiPoolForward, RoiPoolBackward>;
-
 enum class InstructionSet { Baseline, Avx2, Neon };
 
 // The best that this processor has, unless PYDET_ISA=baseline is in the environment.
 InstructionSet instruction_set();
 
-void solve(const Problem& problem, const Threads& threads);
-
 // The same kernels, built once for each instruction set. On 64-bit Arm the baseline is NEON.
+template <class Problem>
 void solve_baseline(const Problem& problem, const Threads& threads);
+template <class Problem>
 void solve_avx2(const Problem& problem, const Threads& threads);
+
+template <class Problem>
+void solve(const Problem& problem, const Threads& threads) {
+#if defined(__x86_64__)
+  if (instruction_set() == InstructionSet::Avx2) return solve_avx2(problem, threads);
+#endif
+  solve_baseline(problem, threads);
+}
 
 }  // namespace pydet::cpu

@@ -1,5 +1,5 @@
 // IoU matrices and their gradients. A block prepares a tile of boxes from each side in shared memory.
-#include "common/box_gradient.h"
+#include "common/iou.h"
 #include "common/rotated_box.h"
 #include "cuda/launch.cuh"
 
@@ -168,6 +168,7 @@ void iou_backward(const IouBackward& problem, Context& context) {
 
 }  // namespace
 
+template <>
 void solve(const IouForward& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) {
     if (problem.format == BoxFormat::Cxcywhr)
@@ -177,6 +178,7 @@ void solve(const IouForward& problem, Context& context) {
   });
 }
 
+template <>
 void solve(const IouBackward& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) {
     with_kind(problem.kind,

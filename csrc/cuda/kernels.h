@@ -1,7 +1,7 @@
 // The CUDA backend's entry points. They know no framework: the caller lends them a stream and memory.
 #pragma once
 
-#include "common/problems.h"
+#include "common/view.h"
 
 namespace pydet::cuda {
 
@@ -20,16 +20,9 @@ class Context {
   virtual void* allocate_bytes(int64_t bytes) = 0;
 };
 
-// These only queue work.
-void solve(const IouForward& problem, Context& context);
-void solve(const IouBackward& problem, Context& context);
-void solve(const Nms& problem, Context& context);
-void solve(const SoftNms& problem, Context& context);
-void solve(const Match& problem, Context& context);
-void solve(const RoiAlignForward& problem, Context& context);
-void solve(const RoiAlignBackward& problem, Context& context);
-void solve(const RoiPoolForward& problem, Context& context);
-void solve(const RoiPoolBackward& problem, Context& context);
+// It only queues work. Each family's file specializes it for its problems.
+template <class Problem>
+void solve(const Problem& problem, Context& context);
 
 // On a device's first use, runs a kernel with a known answer and waits for it. It throws if that fails, and
 // does nothing while a graph is being captured.

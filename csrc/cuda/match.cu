@@ -114,6 +114,7 @@ void match(const Match& problem, Context& context) {
 
 }  // namespace
 
+template <>
 void solve(const Match& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) { match<decltype(real)>(problem, context); });
 }

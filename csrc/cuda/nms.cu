@@ -225,6 +225,7 @@ void suppress(const Nms& problem, Context& context) {
 
 }  // namespace
 
+template <>
 void solve(const Nms& problem, Context& context) {
   const int64_t images = problem.scores.size[0];
   if (images == 0 || problem.candidates() == 0 || problem.max_det == 0) {

@@ -250,10 +250,12 @@ void pool(const RoiAlignForward& problem, Context& context) {
 
 }  // namespace
 
+template <>
 void solve(const RoiAlignForward& problem, Context& context) {
   with_storage_type(problem.map.dtype, [&](auto stored) { pool<decltype(stored)>(problem, context); });
 }
 
+template <>
 void solve(const RoiAlignBackward& problem, Context& context) {
   with_storage_type(problem.map.dtype, [&](auto stored) { spread<decltype(stored)>(problem, context); });
 }

@@ -114,6 +114,7 @@ void spread(const RoiPoolBackward& problem, Context& context) {
 
 }  // namespace
 
+template <>
 void solve(const RoiPoolForward& problem, Context& context) {
   with_storage_type(problem.map.dtype, [&](auto stored) {
     using S = decltype(stored);
@@ -122,6 +123,7 @@ void solve(const RoiPoolForward& problem, Context& context) {
   });
 }
 
+template <>
 void solve(const RoiPoolBackward& problem, Context& context) {
   with_storage_type(problem.map.dtype, [&](auto stored) { spread<decltype(stored)>(problem, context); });
 }

@@ -99,6 +99,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
+template <>
 void solve(const SoftNms& problem, Context& context) {
   const int64_t size = problem.boxes.size[1];
   if (size == 0) return;

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.profiler import record_function
 
 from pydet import defaults
+from pydet._private_torch import assert_on_device
 from pydet.data.classes import find_classes
 from pydet.data.read_ahead import decoders_for
 from pydet.data.resizing import InputFormat
@@ -182,7 +183,7 @@ class Detector(nn.Module):
             targets = Targets.of(targets)
             highest, rule = targets.labels.max(), f"labels count from 0 to {len(self.classes) - 1}"
             if not can_look_at(highest):
-                torch._assert_async(highest < len(self.classes), rule)
+                assert_on_device(highest < len(self.classes), rule)
             elif highest >= len(self.classes):
                 raise InputError(f"{rule}, got {int(highest)}")
         terms = self.loss_terms(images, targets.to(images.device))

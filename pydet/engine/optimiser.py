@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from pydet._private_torch import lerp_each_
 from pydet.detectors.stages import Descent
 from pydet.engine import processes
 from pydet.errors import InputError
@@ -103,7 +104,7 @@ class Optimiser:
         self._scaler.step(self._adam)
         self._scaler.update()
         weight = 1 / (1 + step * _AVERAGED_PART)
-        torch._foreach_lerp_(list(self._average.values()), list(self._live.values()), weight)
+        lerp_each_(list(self._average.values()), list(self._live.values()), weight)
 
     def take_losses(self) -> dict[str, float]:
         """Each term's mean since the last call, over the joint batches of all processes.

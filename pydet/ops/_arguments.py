@@ -3,8 +3,8 @@
 Whatever a public operator calls must stay within the Python that TorchScript can compile.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -38,21 +38,6 @@ def check_boxes(name: str, boxes: Tensor, min_dims: int = 1, fmt: str = "xyxy") 
 def check_same_device(name1: str, tensor1: Tensor, name2: str, tensor2: Tensor) -> None:
     if tensor1.device != tensor2.device:
         raise ValueError(f"{name2} must be on the device of {name1}, {tensor1.device}, got {tensor2.device}")
-
-
-def on_one_device(op: torch._ops.OpOverload, kernel: Callable[..., object]) -> Callable[..., object]:
-    """A Python kernel for `op` that refuses tensors on several devices, as the compiled kernels do."""
-    names = [argument.name for argument in op._schema.arguments]
-
-    def checked(*arguments: Any) -> object:
-        first = arguments[0][0] if isinstance(arguments[0], list) else arguments[0]
-        for name, value in zip(names, arguments, strict=False):  # trailing defaults are not passed
-            for tensor in value if isinstance(value, list) else [value]:
-                if isinstance(tensor, Tensor):
-                    check_same_device(names[0], first, name, tensor)
-        return kernel(*arguments)
-
-    return checked
 
 
 def common_shape(name1: str, shape1: list[int], name2: str, shape2: list[int]) -> list[int]:

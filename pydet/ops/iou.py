@@ -1,18 +1,20 @@
 """Intersection over union between every box of one set and every box of another."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from pydet.ops import _codes, _native
-from pydet.ops._arguments import (
-    arithmetic_dtype,
-    check_boxes,
-    common_shape,
-    format_code,
-)
+from pydet._private_torch import is_transformed, with_transforms
+from pydet.ops import _codes
+from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, format_code
 from pydet.ops._formats import to_cxcywhr
-from pydet.ops._modes import is_transformed, may_need_gradient
-from pydet.ops.reference.iou import check_rotatable, iou_matrix
+from pydet.ops._onnx import boxes as graph_boxes
+from pydet.ops._onnx.graph import Value, graph_dtype
+from pydet.ops._registry import Gradient, backward_kernel, declare, may_need_gradient
+from pydet.ops.reference.iou import check_rotatable, iou_matrix, paired_rotated_iou
+
+PAIRS_AT_ONCE = 1 << 15  # Autograd keeps some hundred numbers for each rotated pair.
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
@@ -43,7 +45,7 @@ def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str
 
 
 def _matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> Tensor:
-    if not torch.jit.is_scripting() and is_transformed():
+    if not torch.jit.is_scripting() and is_transformed([boxes1, boxes2]):
         return iou_matrix(boxes1, boxes2, kind, fmt, eps)
     code = 0 if fmt == "xyxy" else format_code(fmt)
     if code >= _codes.ROTATED:
@@ -73,5 +75,99 @@ def _call_kernel(boxes1: Tensor, boxes2: Tensor, kind: int, code: int, eps: floa
         dtype = arithmetic_dtype(boxes1, boxes2)
         boxes1, boxes2 = boxes1.to(dtype), boxes2.to(dtype)
     if torch.jit.is_scripting() or may_need_gradient(boxes1.requires_grad or boxes2.requires_grad):
-        return _native.box_iou(boxes1, boxes2, kind, code, eps)
-    return _native.box_iou_inference(boxes1, boxes2, kind, code, eps)
+        return box_iou_op(boxes1, boxes2, kind, code, eps)
+    return box_iou_inference_op(boxes1, boxes2, kind, code, eps)
+
+
+# The ops in PyTorch's machinery
+
+
+def _fake_box_iou(boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
+    return boxes1.new_empty((*boxes1.shape[:-1], boxes2.shape[-2]), dtype=arithmetic_dtype(boxes1, boxes2))
+
+
+def _fake_box_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
+    return boxes1.new_empty(boxes1.shape, dtype=arithmetic_dtype(boxes1, boxes2))
+
+
+def _fake_rotated_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = arithmetic_dtype(boxes1, boxes2)
+    return boxes1.new_empty(boxes1.shape, dtype=dtype), boxes2.new_empty(boxes2.shape, dtype=dtype)
+
+
+def _twin(boxes1: Tensor, boxes2: Tensor, kind: int, format: int, eps: float) -> Tensor:
+    return iou_matrix(boxes1, boxes2, kind, _codes.FORMATS[format], eps).contiguous()
+
+
+def _backward_twin(
+    grad: Tensor, boxes1: Tensor, boxes2: Tensor, kind: int, format: int, eps: float
+) -> Tensor:
+    boxes1 = boxes1.to(arithmetic_dtype(boxes1, boxes2))
+    pull_back = torch.func.vjp(lambda boxes: _twin(boxes, boxes2, kind, format, eps), boxes1)[1]
+    return pull_back(grad)[0].contiguous()
+
+
+def _rotated_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of both sides. The kernel finds the pairs that overlap, and only those are visited."""
+    dtype = arithmetic_dtype(boxes1, boxes2)
+    rows, columns = boxes1.to(dtype).flatten(0, -2), boxes2.to(dtype).flatten(0, -2)
+    matters = box_iou_inference_op(boxes1.detach(), boxes2.detach(), _codes.PLAIN, _codes.ROTATED, 0.0) > 0
+    if not torch.is_grad_enabled():  # a second derivative also needs the pairs whose `grad` is 0
+        matters &= grad != 0
+    upstream = grad.flatten(0, -2)
+    grad1, grad2 = rows.new_zeros(rows.shape), columns.new_zeros(columns.shape)
+    for pairs in matters.flatten(0, -2).nonzero().split(PAIRS_AT_ONCE):
+        row, place = pairs.unbind(1)
+        column = row // boxes1.shape[-2] * boxes2.shape[-2] + place
+        pull_back = torch.func.vjp(paired_rotated_iou, rows[row], columns[column])[1]
+        part1, part2 = pull_back(upstream[row, place])
+        grad1, grad2 = grad1.index_add(0, row, part1), grad2.index_add(0, column, part2)
+    return grad1.view(boxes1.shape), grad2.view(boxes2.shape)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[2:]
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    boxes1, boxes2 = ctx.saved_tensors
+    if ctx.options[1] == _codes.ROTATED:
+        backward = backward_kernel(_rotated_backward_op, _rotated_backward)
+        return *backward(grad, boxes1, boxes2), None, None, None
+    backward = backward_kernel(_backward_op, _backward_twin)
+    grad1 = backward(grad, boxes1, boxes2, *ctx.options) if ctx.needs_input_grad[0] else None
+    # Every kind of IoU is symmetric, so one kernel serves both sides.
+    grad2 = backward(grad.mT, boxes2, boxes1, *ctx.options) if ctx.needs_input_grad[1] else None
+    return grad1, grad2, None, None, None
+
+
+def _in_onnx(boxes1: Value, boxes2: Value, kind: int, format: int, eps: float) -> Value:
+    if format >= _codes.ROTATED:
+        raise NotImplementedError("pydet.ops.box_iou of rotated boxes cannot be exported to ONNX")
+    dtype = graph_dtype(boxes1, boxes2)
+    rows, finite_rows = graph_boxes.finite_corners(boxes1.to(dtype).unsqueeze(-2), _codes.FORMATS[format])
+    columns, finite_columns = graph_boxes.finite_corners(
+        boxes2.to(dtype).unsqueeze(-3), _codes.FORMATS[format]
+    )
+    values = graph_boxes.paired_iou(rows, columns, kind, eps)
+    return values.where(finite_rows & finite_columns, 0 if kind == _codes.PLAIN else -1)
+
+
+box_iou_op = declare(
+    "box_iou", fake=_fake_box_iou, twin=_twin, gradient=Gradient(_save, _backward), onnx=_in_onnx
+)
+# The same kernel, with no autograd layer above it.
+box_iou_inference_op = declare("box_iou.inference", fake=_fake_box_iou, twin=_twin, onnx=_in_onnx)
+_backward_op = declare("box_iou_backward", fake=_fake_box_iou_backward, twin=with_transforms(_backward_twin))
+
+# This one is written in Python. Being an op hides from torch.compile that its sizes depend on the data.
+torch.library.define(
+    "pydet::rotated_iou_backward", "(Tensor grad, Tensor boxes1, Tensor boxes2) -> (Tensor, Tensor)"
+)
+_rotated_backward_op = declare(
+    "rotated_iou_backward",
+    fake=_fake_rotated_iou_backward,
+    twin=with_transforms(_rotated_backward),
+    is_compiled=False,
+)

@@ -1,12 +1,14 @@
 """Assigning each anchor to the object that it overlaps most."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from pydet.ops import _native
+from pydet.ops import reference
 from pydet.ops._arguments import arithmetic_dtype, as_int64
+from pydet.ops._registry import declare
+from pydet.ops.matcher import Matcher
+
+__all__ = ["Matcher", "match_anchors"]
 
 
 def match_anchors(
@@ -30,54 +32,21 @@ def match_anchors(
     if not (truth.is_floating_point() and anchors.is_floating_point()):
         dtype = arithmetic_dtype(truth, anchors)
         truth, anchors = truth.to(dtype), anchors.to(dtype)
-    return _native.match_anchors(
-        truth, anchors, as_int64(counts), high_threshold, low_threshold, allow_low_quality_matches
-    )
+    return _op(truth, anchors, as_int64(counts), high_threshold, low_threshold, allow_low_quality_matches)
 
 
-class Matcher:
-    """Assigns anchors to objects by any measure of quality. For IoU, `match_anchors` is much faster.
+# The ops in PyTorch's machinery
 
-    Args:
-        high_threshold: an anchor whose best quality reaches this is matched to that object.
-        low_threshold: an anchor whose best quality is below this is background.
-        allow_low_quality_matches: also match every anchor that is some object's best, if that quality is
-            above 0. Such an anchor is still matched to its own best object.
-    """
 
-    BELOW_LOW_THRESHOLD = -1
-    BETWEEN_THRESHOLDS = -2
+def _fake(truth: Tensor, anchors: Tensor, counts: Tensor | None, *_: object) -> Tensor:
+    batch = truth.shape[:-2] or anchors.shape[:-2]
+    return anchors.new_empty((*batch, anchors.shape[-2]), dtype=torch.int64)
 
-    def __init__(
-        self, high_threshold: float, low_threshold: float, allow_low_quality_matches: bool = False
-    ) -> None:
-        if not low_threshold <= high_threshold:
-            raise ValueError(
-                f"low_threshold must be at most high_threshold, got {low_threshold} and {high_threshold}"
-            )
-        self.BELOW_LOW_THRESHOLD, self.BETWEEN_THRESHOLDS = -1, -2  # TorchScript sees no class attributes
-        self.high_threshold = high_threshold
-        self.low_threshold = low_threshold
-        self.allow_low_quality_matches = allow_low_quality_matches
 
-    def __call__(self, match_quality_matrix: Tensor) -> Tensor:
-        """For the qualities [G, N] of G objects and N anchors, each anchor's object, -1 or -2 as int64 [N].
+def _twin(
+    truth: Tensor, anchors: Tensor, counts: Tensor | None, high: float, low: float, allow_low_quality: bool
+) -> Tensor:
+    return reference.match_anchors(truth, anchors, high, low, allow_low_quality, counts=counts)
 
-        The lower index wins a tie, and NaN matches nothing.
-        """
-        quality = match_quality_matrix
-        if quality.dim() != 2:
-            raise ValueError(f"match_quality_matrix must have shape [G, N], got {list(quality.shape)}")
-        if quality.numel() == 0:
-            return quality.new_full(quality.shape[1:], self.BELOW_LOW_THRESHOLD, dtype=torch.int64)
 
-        quality = quality.detach().nan_to_num(nan=-math.inf, posinf=math.inf, neginf=-math.inf)
-        best, best_object = quality.max(dim=0)
-        matches = best_object.masked_fill(best < self.high_threshold, self.BETWEEN_THRESHOLDS)
-        background = (best < self.low_threshold) | (best == -math.inf)
-        matches = matches.masked_fill(background, self.BELOW_LOW_THRESHOLD)
-        if self.allow_low_quality_matches:
-            objects_best = quality.amax(dim=1, keepdim=True)
-            promoted = ((quality == objects_best) & (objects_best > 0)).any(dim=0)
-            matches = torch.where(promoted, best_object, matches)
-        return matches
+_op = declare("match_anchors", fake=_fake, twin=_twin)

@@ -1,15 +1,27 @@
 """RoIAlign over a feature pyramid, where the size of a region chooses the level that it is pooled from."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pydet.ops import _native
-from pydet.ops._arguments import MemoryFormat, OutputSize, as_height_and_width, as_rois, wants_channels_last
+from pydet._private_torch import is_transformed
+from pydet.ops._arguments import (
+    MemoryFormat,
+    OutputSize,
+    as_height_and_width,
+    as_rois,
+    is_channels_last,
+    wants_channels_last,
+)
 from pydet.ops._levels import area_bounds, finest_first, infer_strides
-from pydet.ops._modes import call_lightly, is_transformed
-from pydet.ops.reference.pyramid import pool_by_area
+from pydet.ops._onnx.boxes import length
+from pydet.ops._onnx.graph import Value, concatenate, graph_dtype
+from pydet.ops._registry import Gradient, backward_kernel, call_lightly, declare
+from pydet.ops.reference.pyramid import multiscale_roi_align_backward, pool_by_area
+from pydet.ops.roi import maps_like, roi_align_in_onnx
 
 
 def multiscale_roi_align(
@@ -44,12 +56,12 @@ def multiscale_roi_align(
     channels_last = wants_channels_last(memory_format, finest)
     arguments = (levels, rois, scales, bounds, height, width, sampling_ratio, aligned, channels_last)
     if torch.jit.is_scripting():
-        pooled = _native.multiscale_roi_align(*arguments)
-    elif is_transformed():
+        pooled = _op(*arguments)
+    elif is_transformed(levels):
         pooled = pool_by_area(*arguments)
     else:
         trains = any(level.requires_grad for level in levels)
-        pooled = call_lightly(_native.multiscale_roi_align, trains, *arguments)
+        pooled = call_lightly(_op, trains, *arguments)
     return pooled.to(finest.dtype)
 
 
@@ -125,3 +137,80 @@ class MultiScaleRoIAlign(nn.Module):
             f"featmap_names={self.featmap_names}, output_size={self.output_size}, "
             f"sampling_ratio={self.sampling_ratio}, strides={self.strides}, aligned={self.aligned}"
         )
+
+
+# The ops in PyTorch's machinery
+
+
+def _fake(
+    inputs: list[Tensor],
+    rois: Tensor,
+    spatial_scales: list[float],
+    area_bounds: list[float],
+    pooled_height: int,
+    pooled_width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Tensor:
+    return maps_like(inputs[0], rois.shape[0], pooled_height, pooled_width, channels_last)
+
+
+def _fake_backward(
+    grad: Tensor,
+    rois: Tensor,
+    batch: int,
+    heights: list[int],
+    widths: list[int],
+    spatial_scales: list[float],
+    area_bounds: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+    deterministic: bool,
+) -> list[Tensor]:
+    return [maps_like(grad, batch, *size, channels_last) for size in zip(heights, widths, strict=True)]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    levels, rois, scales, bounds, _, _, sampling_ratio, aligned, _ = inputs
+    sizes = levels[0].shape[0], [level.shape[2] for level in levels], [level.shape[3] for level in levels]
+    ctx.save_for_backward(rois)
+    ctx.options = (*sizes, scales, bounds, sampling_ratio, aligned, is_channels_last(levels[0]))
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    backward = backward_kernel(_backward_op, multiscale_roi_align_backward)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    gradients = backward(grad, *ctx.saved_tensors, *ctx.options, deterministic)
+    # Autograd wants the structure of the arguments back, in which an empty list is not a leaf.
+    others = [[None] * len(need) if isinstance(need, list) else None for need in ctx.needs_input_grad[1:]]
+    return list(gradients), *others
+
+
+def _in_onnx(
+    inputs: Sequence[Value],
+    rois: Value,
+    spatial_scales: Sequence[float],
+    area_bounds: Sequence[float],
+    pooled_height: int,
+    pooled_width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Value:
+    _, left, top, right, bottom = rois.to(graph_dtype(*inputs)).columns(5)
+    area = length(left, right) * length(top, bottom)
+    level_of_roi = (area.unsqueeze(1) >= [*area_bounds, math.nan]).to(torch.int64).sum(1)
+    rows, pooled = [], []
+    for level, (features, scale) in enumerate(zip(inputs, spatial_scales, strict=True)):
+        rows.append(level_of_roi.equals(level).apply("NonZero", dtype=torch.int64).select(0, 0))
+        options = (scale, pooled_height, pooled_width, sampling_ratio, aligned, channels_last)
+        pooled.append(roi_align_in_onnx(features, rois.select(0, rows[-1]), *options))
+    order = concatenate(rows, 0)
+    place_of_roi = order.apply("ScatterElements", order, order.constant(0).apply("Range", rois.size(0), 1))
+    return concatenate(pooled, 0).select(0, place_of_roi)
+
+
+_op = declare("multiscale_roi_align", fake=_fake, gradient=Gradient(_save, _backward), onnx=_in_onnx)
+_backward_op = declare("multiscale_roi_align_backward", fake=_fake_backward)

@@ -1,11 +1,25 @@
 """Pooling each region of interest of a feature map to a fixed size."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from pydet.ops import _native, reference
-from pydet.ops._arguments import MemoryFormat, OutputSize, as_height_and_width, as_rois, wants_channels_last
-from pydet.ops._modes import call_lightly, is_transformed
+from pydet._private_torch import is_transformed
+from pydet.ops import reference
+from pydet.ops._arguments import (
+    MemoryFormat,
+    OutputSize,
+    as_height_and_width,
+    as_rois,
+    is_channels_last,
+    layout,
+    wants_channels_last,
+)
+from pydet.ops._onnx.graph import Value, graph_dtype, stack
+from pydet.ops._registry import Gradient, backward_kernel, call_lightly, declare
+from pydet.ops.reference.roi import roi_align_backward, roi_pool_backward
 
 
 def roi_align(
@@ -32,7 +46,7 @@ def roi_align(
     Returns:
         [K, C, height, width] in the dtype of `input`, differentiable with respect to `input`.
     """
-    if not torch.jit.is_scripting() and is_transformed():
+    if not torch.jit.is_scripting() and is_transformed([input]):
         return reference.roi_align(
             input, boxes, output_size, spatial_scale, sampling_ratio, aligned, memory_format
         )
@@ -40,8 +54,8 @@ def roi_align(
     channels_last = wants_channels_last(memory_format, input)
     arguments = (input, rois, spatial_scale, size[0], size[1], sampling_ratio, aligned, channels_last)
     if torch.jit.is_scripting():
-        return _native.roi_align(*arguments)
-    return call_lightly(_native.roi_align, input.requires_grad, *arguments)
+        return roi_align_op(*arguments)
+    return call_lightly(roi_align_op, input.requires_grad, *arguments)
 
 
 def roi_pool(
@@ -55,15 +69,15 @@ def roi_pool(
 
     Arguments and result are those of `roi_align`. A bin that lies off the map gives 0.
     """
-    if not torch.jit.is_scripting() and is_transformed():
+    if not torch.jit.is_scripting() and is_transformed([input]):
         return reference.roi_pool(input, boxes, output_size, spatial_scale, memory_format)
     rois, size = as_rois(boxes, input), as_height_and_width(output_size)
     channels_last = wants_channels_last(memory_format, input)
     with_argmax = input.requires_grad and torch.is_grad_enabled()
     arguments = (input, rois, spatial_scale, size[0], size[1], channels_last, with_argmax)
     if torch.jit.is_scripting():
-        return _native.roi_pool(*arguments)[0]
-    return call_lightly(_native.roi_pool, with_argmax, *arguments)[0]
+        return roi_pool_op(*arguments)[0]
+    return call_lightly(roi_pool_op, with_argmax, *arguments)[0]
 
 
 class RoIAlign(nn.Module):
@@ -118,3 +132,172 @@ class RoIPool(nn.Module):
 
     def extra_repr(self) -> str:
         return f"output_size={self.output_size}, spatial_scale={self.spatial_scale}"
+
+
+# The ops in PyTorch's machinery
+
+
+def _fake_roi_align(
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Tensor:
+    return maps_like(input, rois.shape[0], pooled_height, pooled_width, channels_last)
+
+
+def _fake_roi_align_backward(
+    grad: Tensor,
+    rois: Tensor,
+    batch: int,
+    height: int,
+    width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+    deterministic: bool,
+) -> Tensor:
+    return maps_like(grad, batch, height, width, channels_last)
+
+
+def _fake_roi_pool(
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    channels_last: bool,
+    with_argmax: bool,
+) -> tuple[Tensor, Tensor]:
+    pooled = maps_like(input, rois.shape[0], pooled_height, pooled_width, channels_last)
+    if with_argmax:
+        return pooled, torch.empty_like(pooled, dtype=torch.int32)
+    return pooled, pooled.new_empty(0, dtype=torch.int32)
+
+
+def _fake_roi_pool_backward(
+    grad: Tensor,
+    rois: Tensor,
+    argmax: Tensor,
+    batch: int,
+    height: int,
+    width: int,
+    spatial_scale: float,
+    channels_last: bool,
+    deterministic: bool,
+) -> Tensor:
+    return maps_like(grad, batch, height, width, channels_last)
+
+
+def maps_like(maps: Tensor, count: int, height: int, width: int, channels_last: bool) -> Tensor:
+    shape = (count, maps.shape[1], height, width)
+    return torch.empty(shape, dtype=maps.dtype, device=maps.device, memory_format=layout(channels_last))
+
+
+def _save_roi_align(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    features, rois, scale, _, _, sampling_ratio, aligned, _ = inputs
+    batch, _, height, width = features.shape
+    ctx.save_for_backward(rois)
+    ctx.options = (batch, height, width, scale, sampling_ratio, aligned, is_channels_last(features))
+
+
+def _roi_align_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    backward = backward_kernel(roi_align_backward_op, roi_align_backward)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    return backward(grad, *ctx.saved_tensors, *ctx.options, deterministic), *[None] * 7
+
+
+def _save_roi_pool(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    features, rois, scale, _, _, _, with_argmax = inputs
+    batch, _, height, width = features.shape
+    # A graph that was recorded for inference did not ask for argmax, yet may be trained later.
+    _, argmax = output if with_argmax else roi_pool_op(*inputs[:-1], True)
+    ctx.save_for_backward(rois, argmax)
+    ctx.options = (batch, height, width, scale, is_channels_last(features))
+    ctx.set_materialize_grads(False)  # or autograd fills a tensor of zeros as the gradient of argmax
+
+
+def _roi_pool_backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if grad is None:
+        return (None,) * 7
+    backward = backward_kernel(roi_pool_backward_op, roi_pool_backward)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    return backward(grad, *ctx.saved_tensors, *ctx.options, deterministic), None, None, None, None, None, None
+
+
+def roi_align_in_onnx(
+    input: Value,
+    rois: Value,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Value:
+    dtype = graph_dtype(input)
+    rois, good = _good_rois(rois.to(dtype), input)
+    image, *corners = rois.columns(5)
+    left, top, right, bottom = (corner * spatial_scale for corner in corners)
+    if aligned and sampling_ratio <= 0:  # an inverted region has no samples, not a negative number of them
+        right, bottom = right.maximum(left), bottom.maximum(top)
+    pooled = input.to(dtype).apply(
+        "RoiAlign",
+        stack([left, top, right, bottom]),
+        image.to(torch.int64),
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+        output_height=pooled_height,
+        output_width=pooled_width,
+        sampling_ratio=max(sampling_ratio, 0),
+    )
+    return pooled.where(good, math.nan).to(input.dtype)
+
+
+def _roi_pool_in_onnx(
+    input: Value,
+    rois: Value,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    channels_last: bool,
+    with_argmax: bool,
+) -> tuple[Value, Value]:
+    rois, good = _good_rois(rois.to(torch.float32), input)
+    features = input.to(torch.float32)
+    lowest = torch.finfo(torch.float32).min  # where the search for a maximum starts
+    pooled = features.where(features > lowest, lowest).apply(
+        "MaxRoiPool", rois, pooled_shape=[pooled_height, pooled_width], spatial_scale=float(spatial_scale)
+    )
+    pooled = pooled.where(pooled > lowest, -math.inf).where(good, math.nan)
+    return pooled.to(input.dtype), input.constant([], torch.int32)  # only the backward op reads argmax
+
+
+def _good_rois(rois: Value, features: Value) -> tuple[Value, Value]:
+    """The rows [K, 5] with zeros in place of the bad ones, and which are good, as [K, 1, 1, 1].
+
+    A graph cannot raise an error, so a bad RoI gives NaN, as it does on CUDA.
+    """
+    image = rois.select(1, 0)
+    good = rois.is_finite_row() & (image >= 0) & (features.size(0).to(rois.dtype) > image)
+    return rois.where(good.unsqueeze(1), 0), good.reshape(-1, 1, 1, 1)
+
+
+roi_align_op = declare(
+    "roi_align",
+    fake=_fake_roi_align,
+    gradient=Gradient(_save_roi_align, _roi_align_backward),
+    onnx=roi_align_in_onnx,
+)
+roi_align_backward_op = declare("roi_align_backward", fake=_fake_roi_align_backward)
+roi_pool_op = declare(
+    "roi_pool",
+    fake=_fake_roi_pool,
+    gradient=Gradient(_save_roi_pool, _roi_pool_backward),
+    onnx=_roi_pool_in_onnx,
+)
+roi_pool_backward_op = declare("roi_pool_backward", fake=_fake_roi_pool_backward)

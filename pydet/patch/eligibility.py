@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.tv_tensors import TVTensor
 
+from pydet._private_torch import is_exporting
 from pydet.ops import _library
 
 HAS_CUDA_KERNELS = _library.cuda_problem() is None
@@ -29,8 +30,7 @@ def kernels_run_on(gpu: int) -> bool:
 
 def are_ordinary(*tensors: object) -> bool:
     """Whether these are plain tensors that the kernels can read, in a program that is not being recorded."""
-    # Under torch.compile, torch 2.11's `is_exporting()` is always true. The flag behind it is not.
-    if torch.jit.is_tracing() or torch.compiler._is_exporting_flag:
+    if torch.jit.is_tracing() or is_exporting():
         return False
     for tensor in tensors:
         if not (type(tensor) is Tensor or type(tensor) is nn.Parameter or isinstance(tensor, TVTensor)):

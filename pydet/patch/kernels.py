@@ -13,7 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pydet.ops import _codes, _native
+from pydet._private_torch import Op, below_autograd, parameter_types, temporary_kernels
+from pydet.ops import _codes
+from pydet.ops.iou import box_iou_inference_op
+from pydet.ops.roi import roi_align_backward_op, roi_align_op, roi_pool_backward_op, roi_pool_op
+from pydet.ops.suppression import nms_op
 from pydet.patch.eligibility import HAS_CUDA_KERNELS, fits_nms, fits_pooling, kernels_run_on
 from pydet.patch.redirection import UnexpectedTarget
 
@@ -21,11 +25,11 @@ Kernel = Callable[..., Any]
 
 
 def _nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
-    return _native.nms(dets, scores, None, iou_threshold) if fits_nms(iou_threshold) else None
+    return nms_op(dets, scores, None, iou_threshold) if fits_nms(iou_threshold) else None
 
 
 def _box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    iou = _native.box_iou_inference(boxes1, boxes2, _codes.PLAIN, _codes.ROTATED, 0.0)
+    iou = box_iou_inference_op(boxes1, boxes2, _codes.PLAIN, _codes.ROTATED, 0.0)
     return iou.float()  # whatever the boxes' dtype, as a recorded graph expects
 
 
@@ -39,7 +43,7 @@ def _roi_align(
     aligned: bool,
 ) -> Tensor | None:
     options = (spatial_scale, pooled_height, pooled_width, sampling_ratio)
-    return _native.roi_align(input, rois, *options, aligned, False) if fits_pooling(*options) else None
+    return roi_align_op(input, rois, *options, aligned, False) if fits_pooling(*options) else None
 
 
 def _roi_align_backward(
@@ -58,7 +62,7 @@ def _roi_align_backward(
     if not fits_pooling(spatial_scale, pooled_height, pooled_width, sampling_ratio):
         return None
     deterministic = torch.are_deterministic_algorithms_enabled()
-    return _native.roi_align_backward(
+    return roi_align_backward_op(
         grad, rois, batch_size, height, width, spatial_scale, sampling_ratio, aligned, False, deterministic
     )
 
@@ -67,7 +71,7 @@ def _roi_pool(
     input: Tensor, rois: Tensor, spatial_scale: float, pooled_height: int, pooled_width: int
 ) -> tuple[Tensor, Tensor] | None:
     options = (spatial_scale, pooled_height, pooled_width)
-    return _native.roi_pool(input, rois, *options, False, True) if fits_pooling(*options) else None
+    return roi_pool_op(input, rois, *options, False, True) if fits_pooling(*options) else None
 
 
 def _roi_pool_backward(
@@ -85,7 +89,7 @@ def _roi_pool_backward(
     if not fits_pooling(spatial_scale, pooled_height, pooled_width):
         return None
     deterministic = torch.are_deterministic_algorithms_enabled()
-    return _native.roi_pool_backward(
+    return roi_pool_backward_op(
         grad, rois, argmax, batch_size, height, width, spatial_scale, False, deterministic
     )
 
@@ -103,7 +107,7 @@ _NEWER_KERNELS: dict[str, Kernel] = {"box_iou_rotated": _box_iou_rotated}  # not
 @contextmanager
 def overridden() -> Iterator[None]:
     newer = {name: kernel for name, kernel in _NEWER_KERNELS.items() if hasattr(torch.ops.torchvision, name)}
-    with torch.library._scoped_library("torchvision", "IMPL") as library:
+    with temporary_kernels("torchvision") as register:
         for name, kernel in (_KERNELS | newer).items():
             op = _find(name, kernel)
             for key in ["CPU", "CUDA"] if HAS_CUDA_KERNELS else ["CPU"]:
@@ -111,23 +115,24 @@ def overridden() -> Iterator[None]:
                     covering = _covering(kernel, torch.library.get_kernel(op, key))
                     with warnings.catch_warnings():
                         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-                        library.impl(op, covering, key, with_keyset=True, allow_override=True)
+                        register(op, covering, key, with_keyset=True, allow_override=True)
         yield
 
 
-def _find(name: str, kernel: Kernel) -> torch._ops.OpOverload:
+def _find(name: str, kernel: Kernel) -> Op:
     if not hasattr(torch.ops.torchvision, name):
         raise UnexpectedTarget(f"its compiled op {name} is not loaded")
     op = getattr(torch.ops.torchvision, name).default
-    if [argument.name for argument in op._schema.arguments] != list(inspect.signature(kernel).parameters):
-        raise UnexpectedTarget(f"its compiled op has the unknown schema {op._schema}")
+    parameters = parameter_types(op)
+    if parameters is not None and list(parameters) != list(inspect.signature(kernel).parameters):
+        raise UnexpectedTarget(f"its compiled op {name} has the unknown parameters {list(parameters)}")
     return op
 
 
 def _covering(kernel: Kernel, covered: Any) -> Kernel:
     def dispatch(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
         device = arguments[0].device
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             result = kernel(*arguments) if device.type == "cpu" or kernels_run_on(device.index) else None
         return covered.call_boxed(keys, *arguments) if result is None else result
 

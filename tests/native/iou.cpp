@@ -1,5 +1,5 @@
+#include "common/iou.h"
 #include "boxes.h"
-#include "common/box_gradient.h"
 
 namespace pydet::test {
 namespace {

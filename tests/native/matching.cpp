@@ -1,3 +1,4 @@
+#include "common/matching.h"
 #include "boxes.h"
 
 namespace pydet::test {

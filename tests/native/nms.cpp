@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "boxes.h"
+#include "common/suppression.h"
 
 namespace pydet::test {
 namespace {

@@ -1,6 +1,7 @@
 // Random operands for both RoI operators.
 #pragma once
 
+#include "common/roi.h"
 #include "trial.h"
 
 namespace pydet::test {

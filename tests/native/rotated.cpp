@@ -1,6 +1,8 @@
 #include <complex>
 
 #include "boxes.h"
+#include "common/iou.h"
+#include "common/suppression.h"
 
 namespace pydet::test {
 namespace {

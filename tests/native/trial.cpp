@@ -21,9 +21,7 @@ void fork(int64_t size, int64_t grain, cpu::Threads::Task task, void* state) {
 
 }  // namespace
 
-void Trial::solve(const cpu::Problem& problem) {
-  cpu::solve(problem, pick<cpu::Threads>({{}, {2, fork<2>}, {3, fork<3>}}));
-}
+cpu::Threads Trial::some_threads() { return pick<cpu::Threads>({{}, {2, fork<2>}, {3, fork<3>}}); }
 
 void Trial::expect(const char* what, Index at, double found, double expected, double tolerance) {
   if (found == expected || std::abs(found - expected) <= tolerance) return;

@@ -37,7 +37,11 @@ class Trial {
   }
 
   // Runs the kernel on one, two or three threads.
-  void solve(const cpu::Problem& problem);
+  template <class Problem>
+  void solve(const Problem& problem) {
+    cpu::solve(problem, some_threads());
+  }
+  cpu::Threads some_threads();
 
   // Throws std::runtime_error unless `found` is within `tolerance` of `expected`.
   static void expect(const char* what, Index at, double found, double expected, double tolerance = 0);

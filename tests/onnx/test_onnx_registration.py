@@ -52,7 +52,7 @@ def test_importing_the_operators_loads_no_exporter_yet_both_learn_of_them_later(
         import importlib.util, io, sys, torch
         from pydet import ops
 
-        assert not {"onnx", "onnxscript", "torch.onnx", "pydet.ops._onnx.graph"} & set(sys.modules)
+        assert not {"onnx", "onnxscript", "torch.onnx"} & set(sys.modules)
         assert importlib.util.find_spec("torch.onnx")  # looking without importing must not use up the hook
 
         class Survivors(torch.nn.Module):

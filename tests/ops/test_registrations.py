@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from pydet import ops
-from pydet.ops import _devices, _native, reference
+from pydet.ops import _registry, reference
 
 from . import inputs
 from .inputs import floats, rng
@@ -99,11 +99,10 @@ def test_other_devices_get_the_same_results(name, last):
     assert_close(run_as_on_another_device(op, arguments), op(*arguments), check_stride=True)
 
 
-def test_every_compiled_op_serves_other_devices_and_so_has_the_error_for_missing_cuda():
-    every_op = {op for op in vars(_native).values() if isinstance(op, torch._ops.OpOverload)}
-    assert {op for op, _ in native_calls("cpu").values()} == every_op
-    served = {*_devices.TWINS, *_devices.THROUGH_THE_CPU}
-    assert every_op - served == {_native.rotated_iou_backward}  # which is not compiled
+def test_every_op_is_declared_and_has_a_call_here():
+    names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("pydet::")}
+    assert {op.name() for op in _registry.TRANSLATIONS} == names - {"pydet::instruction_set"}
+    assert {op for op, _ in native_calls("cpu").values()} == set(_registry.TRANSLATIONS)
 
 
 def detector_step(features, boxes, scores):

@@ -11,7 +11,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from pydet import ops
-from pydet.ops import _twins, reference
+from pydet.ops import reference
 
 from . import inputs
 from . import torchvision_ops as tv
@@ -210,7 +210,7 @@ def test_gradients_are_finite(device, g, make, dtype):
 
 
 def test_gradients_summed_in_parts_equal_the_references(device, monkeypatch):
-    monkeypatch.setattr(_twins, "PAIRS_AT_ONCE", 100)
+    monkeypatch.setattr(ops.iou, "PAIRS_AT_ONCE", 100)
     boxes = inputs.rotated(60, rng(), objects=3).to(device, torch.float64).requires_grad_()
     upstream = torch.randn(2, 10, 20, generator=rng()).relu().to(boxes)
     got, expected = (

@@ -98,7 +98,7 @@ def test_an_unknown_torchvision_is_refused_with_nothing_patched(substitute, comp
 
 def test_an_unknown_schema_is_refused_with_nothing_patched(monkeypatch):
     monkeypatch.setitem(pydet.patch.kernels._KERNELS, "roi_pool", lambda input, other: None)
-    with pytest.raises(RuntimeError, match="unknown schema torchvision::roi_pool"):
+    with pytest.raises(RuntimeError, match="roi_pool has the unknown parameters"):
         pydet.patch_torchvision()
     with ops_called() as called:
         assert not is_patched()

@@ -1,5 +1,5 @@
 // The kernels of this folder are compiled once for each instruction set, so all that they define is in
-// anonymous namespaces. Each file adds overloads of `run`.
+// anonymous namespaces. Each file adds overloads of `run`, whose problems are listed below.
 #pragma once
 
 #include "cpu/simd/iou.h"
@@ -9,3 +9,16 @@
 #include "cpu/simd/roi_pool.h"
 #include "cpu/simd/roi_pool_backward.h"
 #include "cpu/simd/soft_nms.h"
+
+// clang-format off
+#define PYDET_PROBLEMS \
+  PYDET_PROBLEM(IouBackward) \
+  PYDET_PROBLEM(IouForward) \
+  PYDET_PROBLEM(Match) \
+  PYDET_PROBLEM(Nms) \
+  PYDET_PROBLEM(RoiAlignBackward) \
+  PYDET_PROBLEM(RoiAlignForward) \
+  PYDET_PROBLEM(RoiPoolBackward) \
+  PYDET_PROBLEM(RoiPoolForward) \
+  PYDET_PROBLEM(SoftNms)
+// clang-format on

@@ -1,7 +1,7 @@
 // IoU matrices and their gradients, from tiles of boxes that stay in the first-level cache.
 #pragma once
 
-#include "common/box_gradient.h"
+#include "common/iou.h"
 #include "cpu/simd/box_blocks.h"
 
 namespace pydet::cpu {

@@ -1,6 +1,7 @@
 // Picks the candidates of an image that NMS needs to look at.
 #pragma once
 
+#include "common/suppression.h"
 #include "cpu/simd/transfer.h"
 
 namespace pydet::cpu {

@@ -6,10 +6,11 @@ taught at the moment when someone else imports it.
 
 from importlib import import_module
 
+from pydet._private_torch import ONNX_TRANSLATIONS
 from pydet.ops._onnx.import_hook import after_import
 
-after_import(
-    "torch.onnx._internal.exporter._torchlib.ops",  # its own translations, which it loads on the first export
-    lambda: import_module("pydet.ops._onnx.default_exporter"),
-)
-after_import("torch.onnx", lambda: import_module("pydet.ops._onnx.torchscript_exporter"))
+
+def teach_exporters() -> None:
+    """To be called once every op is declared."""
+    after_import(ONNX_TRANSLATIONS, lambda: import_module("pydet.ops._onnx.default_exporter"))
+    after_import("torch.onnx", lambda: import_module("pydet.ops._onnx.torchscript_exporter"))

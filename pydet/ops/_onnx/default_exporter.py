@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from onnxscript import ir, opset18
-from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
 
-from pydet.ops._onnx.graph import TORCH_DTYPES, Value
-from pydet.ops._onnx.translations import TRANSLATIONS, Translation, handles
+from pydet._private_torch import translate_to_onnx
+from pydet.ops._onnx.graph import TORCH_DTYPES, Value, handles
+from pydet.ops._registry import TRANSLATIONS, Kernel
 
 
 class _Exporter:
@@ -26,7 +26,7 @@ def _operand(argument: Any) -> Any:
     return [_operand(item) for item in argument] if isinstance(argument, list | tuple) else argument
 
 
-def _adapted(translation: Translation) -> Callable[..., Any]:
+def _adapted(translation: Kernel) -> Callable[..., Any]:
     def translate(*arguments: Any, **options: Any) -> Any:
         return handles(translation(*_operand(arguments), **options))
 
@@ -34,4 +34,4 @@ def _adapted(translation: Translation) -> Callable[..., Any]:
 
 
 for _op, _translation in TRANSLATIONS.items():
-    onnx_impl(_op, no_compile=True)(_adapted(_translation))
+    translate_to_onnx(_op, _adapted(_translation))

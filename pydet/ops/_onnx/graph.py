@@ -144,5 +144,10 @@ def stack(values: Sequence[Value]) -> Value:
     return concatenate([value.unsqueeze(-1) for value in values], -1)
 
 
-def arithmetic_dtype(*values: Value) -> torch.dtype:
+def graph_dtype(*values: Value) -> torch.dtype:
     return torch.float64 if any(value.dtype == torch.float64 for value in values) else torch.float32
+
+
+def handles(result: Value | tuple[Value, ...]) -> Any:
+    """A translation's result as the exporter's own values."""
+    return result.handle if isinstance(result, Value) else tuple(value.handle for value in result)

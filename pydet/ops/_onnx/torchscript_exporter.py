@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch.onnx import register_custom_op_symbolic
 
-from pydet.ops._onnx.graph import Value
-from pydet.ops._onnx.translations import TRANSLATIONS, Translation, handles
+from pydet._private_torch import Op, parameter_types
+from pydet.ops._onnx.graph import Value, handles
+from pydet.ops._registry import TRANSLATIONS, Kernel
 
 FIRST_OPSET = 16  # in which RoiAlign learnt of pixel centres
 _ATTRIBUTE_SUFFIXES = {int: "i", list: "i", float: "f", str: "s"}
@@ -24,14 +25,14 @@ class _Exporter:
     def constant(self, tensor: torch.Tensor) -> Any:
         return self.graph.op("Constant", value_t=tensor)
 
-    def operand(self, argument: Any, kind: Any) -> Any:
+    def operand(self, argument: Any, kind: str) -> Any:
         """A Value for a tensor, and a Python value for an option, which here is a node too."""
         node = argument.node()
         if node.mustBeNone():
             return None
         if node.kind() == "prim::ListConstruct":
-            return [self.operand(item, kind.getElementType()) for item in node.inputs()]
-        if kind.isSubtypeOf(torch._C.OptionalType.ofTensor()):
+            return [self.operand(item, kind) for item in node.inputs()]
+        if "Tensor" in kind:
             return Value(self, argument, argument.type().dtype() or torch.float32)
         if node.kind() != "onnx::Constant":
             raise NotImplementedError(
@@ -40,14 +41,15 @@ class _Exporter:
         return node.t("value").tolist()
 
 
-def _adapted(op: torch._ops.OpOverload, translation: Translation) -> Callable[..., Any]:
-    kinds = [parameter.type for parameter in op._schema.arguments]
+def _adapted(op: Op, translation: Kernel) -> Callable[..., Any]:
+    if (kinds := parameter_types(op)) is None:
+        raise RuntimeError("torch does not tell the types of an op's parameters")
 
     def translate(graph: Any, *arguments: Any) -> Any:
-        return handles(translation(*map(_Exporter(graph).operand, arguments, kinds)))
+        return handles(translation(*map(_Exporter(graph).operand, arguments, kinds.values())))
 
     return translate
 
 
 for _op, _translation in TRANSLATIONS.items():
-    register_custom_op_symbolic(_op._schema.name, _adapted(_op, _translation), FIRST_OPSET)
+    register_custom_op_symbolic(_op.name().partition(".")[0], _adapted(_op, _translation), FIRST_OPSET)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pydet.ops.matching import Matcher
+from pydet.ops.matcher import Matcher
 from pydet.ops.reference.iou import box_iou
 
 

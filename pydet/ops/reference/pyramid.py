@@ -12,7 +12,7 @@ from pydet.ops._arguments import (
     wants_channels_last,
 )
 from pydet.ops._levels import area_bounds, finest_first
-from pydet.ops.reference.roi import check_rois, roi_align
+from pydet.ops.reference.roi import check_rois, roi_align, roi_align_backward
 
 
 def multiscale_roi_align(
@@ -61,3 +61,24 @@ def rows_by_level(rois: Tensor, bounds: list[float]) -> list[Tensor]:
     area = (rois[:, 3:] - rois[:, 1:3]).clamp(0, 2.0**60).prod(1)
     level = sum((area >= bound for bound in bounds), torch.zeros_like(area))
     return [torch.where(level == number)[0] for number in range(len(bounds) + 1)]
+
+
+def multiscale_roi_align_backward(
+    grad: Tensor,
+    rois: Tensor,
+    batch: int,
+    heights: list[int],
+    widths: list[int],
+    scales: list[float],
+    bounds: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+    deterministic: bool,
+) -> list[Tensor]:
+    rows = rows_by_level(rois.to(arithmetic_dtype(grad)), bounds)
+    options = (sampling_ratio, aligned, channels_last, deterministic)
+    return [
+        roi_align_backward(grad[own], rois[own], batch, height, width, scale, *options)
+        for own, height, width, scale in zip(rows, heights, widths, scales, strict=True)
+    ]

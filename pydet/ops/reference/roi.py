@@ -137,3 +137,44 @@ def _regions(features: Tensor, rois: Tensor, spatial_scale: float) -> Iterator[t
         raise ValueError(f"spatial_scale must be finite and above 0, got {spatial_scale}")
     for roi in rois.detach().to(features.dtype):
         yield int(roi[0]), (roi[1:] * spatial_scale).clamp(-(2.0**60), 2.0**60)
+
+
+def roi_align_backward(
+    grad: Tensor,
+    rois: Tensor,
+    batch: int,
+    height: int,
+    width: int,
+    scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+    deterministic: bool,
+) -> Tensor:
+    good = is_good_roi(rois, batch)
+    upstream, rois = as_float(grad[good]), rois[good]
+
+    def forward(features: Tensor) -> Tensor:
+        return roi_align(features, rois, list(grad.shape[2:]), scale, sampling_ratio, aligned)
+
+    # RoIAlign is linear, so its gradient is the same for all features.
+    pull_back = torch.func.vjp(forward, upstream.new_zeros(batch, grad.shape[1], height, width))[1]
+    return pull_back(upstream)[0].to(grad.dtype).contiguous(memory_format=layout(channels_last))
+
+
+def roi_pool_backward(
+    grad: Tensor,
+    rois: Tensor,
+    argmax: Tensor,
+    batch: int,
+    height: int,
+    width: int,
+    scale: float,
+    channels_last: bool,
+    deterministic: bool,
+) -> Tensor:
+    row, channel, _, _ = bins = torch.where(argmax >= 0)
+    upstream = as_float(grad[bins])
+    source = (rois[row, 0].long(), channel, argmax[bins].long())
+    sums = upstream.new_zeros(batch, grad.shape[1], height * width).index_put(source, upstream, True)
+    return sums.unflatten(2, (height, width)).to(grad.dtype).contiguous(memory_format=layout(channels_last))

@@ -1,12 +1,12 @@
-"""IoU matrices from element-wise operators, step for step as `reference.iou` computes them."""
+"""Box arithmetic from element-wise operators, step for step as `reference.iou` computes them."""
 
 import math
 from typing import NamedTuple
 
 import torch
 
-from pydet.ops._codes import DISTANCE, FORMATS, GENERALIZED, PLAIN, ROTATED
-from pydet.ops._onnx.graph import Value, arithmetic_dtype
+from pydet.ops._codes import DISTANCE, GENERALIZED, PLAIN
+from pydet.ops._onnx.graph import Value
 
 
 class Corners(NamedTuple):
@@ -14,16 +14,6 @@ class Corners(NamedTuple):
     top: Value
     right: Value
     bottom: Value
-
-
-def box_iou(boxes1: Value, boxes2: Value, kind: int, format: int, eps: float) -> Value:
-    if format >= ROTATED:
-        raise NotImplementedError("pydet.ops.box_iou of rotated boxes cannot be exported to ONNX")
-    dtype = arithmetic_dtype(boxes1, boxes2)
-    rows, finite_rows = finite_corners(boxes1.to(dtype).unsqueeze(-2), FORMATS[format])
-    columns, finite_columns = finite_corners(boxes2.to(dtype).unsqueeze(-3), FORMATS[format])
-    values = _paired_iou(rows, columns, kind, eps)
-    return values.where(finite_rows & finite_columns, 0 if kind == PLAIN else -1)
 
 
 def finite_corners(boxes: Value, fmt: str) -> tuple[Corners, Value]:
@@ -42,7 +32,7 @@ def length(start: Value, end: Value) -> Value:
     return (end - start).maximum(0)
 
 
-def _paired_iou(a: Corners, b: Corners, kind: int, eps: float) -> Value:
+def paired_iou(a: Corners, b: Corners, kind: int, eps: float) -> Value:
     width1, height1 = length(a.left, a.right), length(a.top, a.bottom)
     width2, height2 = length(b.left, b.right), length(b.top, b.bottom)
     shared_width = length(a.left.maximum(b.left), a.right.minimum(b.right))

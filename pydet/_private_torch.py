@@ -1,0 +1,129 @@
+"""All that pydet takes from torch's private API, each with a public way to go on without it.
+
+The names are looked up once, on import. The public ways give the same results, a little more slowly.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+if TYPE_CHECKING:
+    from torch._ops import OpOverload as Op
+else:
+    Op = Any
+
+ONNX_TRANSLATIONS = "torch.onnx._internal.exporter._torchlib.ops"
+"""The default exporter loads this module on its first export."""
+
+FOUND: dict[str, Any] = {}
+"""Each private name below `torch`, and its value or else None."""
+
+
+def _find(name: str) -> Any:
+    value: Any = torch
+    for part in name.split("."):
+        value = getattr(value, part, None)
+    FOUND[name] = value
+    return value
+
+
+_are_transforms_active = _find("_C._are_functorch_transforms_active")
+_has_dual_level = _find("autograd.forward_ad._current_level") is not None
+_has_exporting_flag = _find("compiler._is_exporting_flag") is not None
+_included_keys = _find("_C._dispatch_tls_local_include_set")
+_forcing_keys = _find("_C._ForceDispatchKeyGuard")
+_register_builtin = _find("jit._builtins._register_builtin")
+_get_schema = _find("_C._get_schema")
+_scoped_library = _find("library._scoped_library")
+_assert_async = _find("_assert_async")
+_foreach_lerp = _find("_foreach_lerp_")
+
+is_tracing: Callable[[], bool] = _find("_C._is_tracing") or torch.jit.is_tracing
+below_autograd: Callable[[], AbstractContextManager] = _find("_C._AutoDispatchBelowAutograd") or torch.no_grad
+
+
+@torch.jit.unused
+def is_transformed(tensors: list[Tensor]) -> bool:
+    """Whether torch.func or forward-mode differentiation is at work. Neither can see into a compiled op."""
+    if _are_transforms_active is not None and _has_dual_level:
+        return _are_transforms_active() or forward_ad._current_level >= 0
+    return not torch.compiler.is_compiling() and any(
+        torch.func.debug_unwrap(tensor) is not tensor or forward_ad.unpack_dual(tensor).tangent is not None
+        for tensor in tensors
+    )
+
+
+def is_exporting() -> bool:
+    """Under torch.compile, torch 2.11's `is_exporting()` is always true. The flag behind it is not."""
+    return torch.compiler._is_exporting_flag if _has_exporting_flag else torch.compiler.is_exporting()
+
+
+def with_transforms(kernel: Callable[..., object]) -> Callable[..., object]:
+    """Lets a Python kernel use torch.func. Any dispatch mode above the op turns that off."""
+    if _forcing_keys is None or _included_keys is None:
+        return kernel
+    keys = torch.DispatchKey
+    only_autocast = torch.DispatchKeySet(keys.AutocastCPU) | torch.DispatchKeySet(keys.AutocastCUDA)
+
+    def call(*arguments: object) -> object:
+        with _forcing_keys(_included_keys(), only_autocast):
+            return kernel(*arguments)
+
+    return call
+
+
+def scriptable(op: Op) -> Op:
+    """TorchScript knows only the packet of an op's overloads, which takes longer to call."""
+    if _register_builtin is None:
+        return op.overloadpacket
+    _register_builtin(op, op.name().partition(".")[0])
+    return op
+
+
+def parameter_types(op: Op) -> dict[str, str] | None:
+    """By name, as in {"rois": "Tensor"}. None if torch does not tell."""
+    if _get_schema is None:
+        return None
+    name, _, overload = op.name().partition(".")
+    return {parameter.name: str(parameter.type) for parameter in _get_schema(name, overload).arguments}
+
+
+@contextmanager
+def temporary_kernels(namespace: str) -> Iterator[Callable[..., None]]:
+    """Gives `Library.impl`, for kernels that are removed again at the end."""
+    if _scoped_library is not None:
+        with _scoped_library(namespace, "IMPL") as library:
+            yield library.impl
+        return
+    held = [torch.library.Library(namespace, "IMPL")]  # Its kernels go when nothing refers to it.
+    try:
+        yield lambda *arguments, **options: held[0].impl(*arguments, **options)
+    finally:
+        held.clear()
+
+
+def translate_to_onnx(op: Op, translation: Callable[..., Any]) -> None:
+    """For the default exporter, which has no public registry. The caller warns if this fails."""
+    from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
+
+    onnx_impl(op, no_compile=True)(translation)
+
+
+def assert_on_device(holds: Tensor, message: str) -> None:
+    """Without making the host wait."""
+    if _assert_async is not None:
+        _assert_async(holds, message)
+    elif not holds:
+        raise RuntimeError(message)
+
+
+def lerp_each_(tensors: Sequence[Tensor], ends: Sequence[Tensor], weight: Any) -> None:
+    if _foreach_lerp is not None:
+        _foreach_lerp(tensors, ends, weight)
+        return
+    for tensor, end in zip(tensors, ends, strict=True):
+        tensor.lerp_(end, weight)

@@ -1,0 +1,54 @@
+"""Assigning anchors to objects by a matrix of qualities."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+class Matcher:
+    """Assigns anchors to objects by any measure of quality. For IoU, `match_anchors` is much faster.
+
+    Args:
+        high_threshold: an anchor whose best quality reaches this is matched to that object.
+        low_threshold: an anchor whose best quality is below this is background.
+        allow_low_quality_matches: also match every anchor that is some object's best, if that quality is
+            above 0. Such an anchor is still matched to its own best object.
+    """
+
+    BELOW_LOW_THRESHOLD = -1
+    BETWEEN_THRESHOLDS = -2
+
+    def __init__(
+        self, high_threshold: float, low_threshold: float, allow_low_quality_matches: bool = False
+    ) -> None:
+        if not low_threshold <= high_threshold:
+            raise ValueError(
+                f"low_threshold must be at most high_threshold, got {low_threshold} and {high_threshold}"
+            )
+        self.BELOW_LOW_THRESHOLD, self.BETWEEN_THRESHOLDS = -1, -2  # TorchScript sees no class attributes
+        self.high_threshold = high_threshold
+        self.low_threshold = low_threshold
+        self.allow_low_quality_matches = allow_low_quality_matches
+
+    def __call__(self, match_quality_matrix: Tensor) -> Tensor:
+        """For the qualities [G, N] of G objects and N anchors, each anchor's object, -1 or -2 as int64 [N].
+
+        The lower index wins a tie, and NaN matches nothing.
+        """
+        quality = match_quality_matrix
+        if quality.dim() != 2:
+            raise ValueError(f"match_quality_matrix must have shape [G, N], got {list(quality.shape)}")
+        if quality.numel() == 0:
+            return quality.new_full(quality.shape[1:], self.BELOW_LOW_THRESHOLD, dtype=torch.int64)
+
+        quality = quality.detach().nan_to_num(nan=-math.inf, posinf=math.inf, neginf=-math.inf)
+        best, best_object = quality.max(dim=0)
+        matches = best_object.masked_fill(best < self.high_threshold, self.BETWEEN_THRESHOLDS)
+        background = (best < self.low_threshold) | (best == -math.inf)
+        matches = matches.masked_fill(background, self.BELOW_LOW_THRESHOLD)
+        if self.allow_low_quality_matches:
+            objects_best = quality.amax(dim=1, keepdim=True)
+            promoted = ((quality == objects_best) & (objects_best > 0)).any(dim=0)
+            matches = torch.where(promoted, best_object, matches)
+        return matches
