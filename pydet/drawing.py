@@ -1,4 +1,4 @@
-"""Pictures of detections."""
+"""Pictures of detections and of labels."""
 
 import colorsys
 import math
@@ -10,9 +10,11 @@ from itertools import accumulate
 from os import PathLike, fspath
 from typing import NamedTuple
 
+from torch import Tensor
+
 from pydet.data.images import ImageSource, read_image
 from pydet.errors import detectors_extra
-from pydet.structures import Detections
+from pydet.structures import Detections, Sample
 
 with detectors_extra():
     from PIL import Image, ImageDraw, ImageFont
@@ -34,15 +36,17 @@ _PLATE_HEIGHT, _LETTER_WIDTH = 1.3, 0.6  # in text sizes
 _MOST_INK = 0.12  # The share of a picture that lines and captions should cover at most.
 _ALWAYS_CAPTIONED = 5
 _CROWD = 30
+_IGNORED_COLOUR = (200, 200, 200)
 
 
 class _Mark(NamedTuple):
-    """How one detection is drawn. The thickness of its line sets the size of its caption."""
+    """How one object is drawn. The thickness of its line sets the size of its caption."""
 
     box: Rectangle
     colour: Colour
     caption: str
-    line: int
+    points: list[list[float]]
+    line: int = 1
 
     @property
     def text_size(self) -> int:
@@ -58,27 +62,39 @@ class _Mark(NamedTuple):
         return len(self.caption) * _LETTER_WIDTH * _PLATE_HEIGHT * self.text_size**2
 
 
-def draw(image: ImageSource, found: Detections, *, font: str | PathLike[str] | None = None) -> Image.Image:
+def draw(
+    image: ImageSource | Sample,
+    found: Detections | None = None,
+    *,
+    classes: Sequence[str] = (),
+    font: str | PathLike[str] | None = None,
+) -> Image.Image:
     """A new, upright RGB picture with each detection's box, keypoints, name and score.
 
     Small or crowded objects get thinner lines and smaller captions. Where there is no room for all captions,
-    the best scores keep theirs. `font` is a TrueType or OpenType file, for class names in a script that the
-    default font lacks.
+    the best scores keep theirs.
+
+    Args:
+        image: A picture, or a Sample. Without `found`, a Sample's own labels are drawn.
+        classes: The names that a Sample's labels index. Without them, the captions are numbers.
+        font: A TrueType or OpenType file, for class names in a script that the default font lacks.
     """
-    picture = read_image(image)
-    pen = ImageDraw.Draw(picture)
-    found = found[found.boxes.isfinite().all(dim=1)]
-    found = found[found.scores.argsort(descending=True, stable=True)]
-    marks = _fit_marks(found, picture.size)
+    if found is not None:
+        marks = _of_detections(found)
+    elif isinstance(image, Sample):
+        marks = _of_labels(image, classes)
+    else:
+        raise TypeError("draw takes a picture and its detections, or a Sample")
+    picture = read_image(image.image if isinstance(image, Sample) else image)
+    pen, marks = ImageDraw.Draw(picture), _fitted(marks, picture.size)
 
     # Worst first, so that the best are on top.
     for mark in reversed(marks):
         pen.rectangle(mark.box, outline=mark.colour, width=mark.line)
-    if found.keypoints is not None:
-        for points, mark in zip(found.keypoints, marks, strict=True):
-            radius = 2 * mark.line
-            for x, y in points[points.isfinite().all(dim=1)].tolist():
-                pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill=mark.colour)
+    for mark in marks:
+        radius = 2 * mark.line
+        for x, y in mark.points:
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill=mark.colour)
 
     plates: list[Rectangle] = []
     for mark in _worth_a_caption(marks, picture.size):
@@ -114,15 +130,42 @@ def class_colour(label: int) -> Colour:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.6, 1))
 
 
-def _fit_marks(found: Detections, size: tuple[int, int]) -> list[_Mark]:
+def _of_detections(found: Detections) -> list[_Mark]:
+    found = found[found.scores.argsort(descending=True, stable=True)]
+    captions = [f"{name} {score:.2f}" for name, score in zip(found.names, found.scores.tolist(), strict=True)]
+    return _marks(found.boxes, list(map(class_colour, found.labels.tolist())), captions, found.keypoints)
+
+
+def _of_labels(sample: Sample, classes: Sequence[str]) -> list[_Mark]:
+    colours, captions = [], []
+    for label, crowd, ignored in zip(sample.labels.tolist(), sample.crowd, sample.ignored, strict=True):
+        name = classes[label] if 0 <= label < len(classes) else str(label)
+        colours.append(_IGNORED_COLOUR if ignored else class_colour(label))
+        captions.append(name + (" (crowd)" if crowd else " (difficult)" if ignored else ""))
+    return _marks(sample.boxes, colours, captions, sample.keypoints)
+
+
+def _marks(
+    boxes: Tensor, colours: list[Colour], captions: list[str], keypoints: Tensor | None
+) -> list[_Mark]:
+    """What is not finite is left out."""
+    points = [[]] * len(boxes) if keypoints is None else keypoints.tolist()
+    return [
+        _Mark(tuple(box), colour, caption, [point for point in own if all(map(math.isfinite, point))])
+        for box, colour, caption, own in zip(boxes.tolist(), colours, captions, points, strict=True)
+        if all(map(math.isfinite, box))
+    ]
+
+
+def _fitted(marks: list[_Mark], size: tuple[int, int]) -> list[_Mark]:
     """Marks as bold as the picture and each box allow. If they would cover too much, the boldest shrink."""
-    marks = []
-    for corners, label, score in zip(
-        found.boxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True
-    ):
-        box = _within(corners, size)
+
+    def boldest(mark: _Mark) -> _Mark:
+        box = _within(mark.box, size)
         line = round(min(max(size) / _PICTURE_PIXELS_A_LINE, math.sqrt(_area(box)) / _BOX_PIXELS_A_LINE))
-        marks.append(_Mark(box, class_colour(label), f"{found.classes[label]} {score:.2f}", max(1, line)))
+        return mark._replace(box=box, line=max(1, line))
+
+    marks = list(map(boldest, marks))
     for thinner in range(max((mark.line for mark in marks), default=1) - 1, 0, -1):
         if sum(mark.outline_area + mark.caption_area for mark in marks) <= _MOST_INK * math.prod(size):
             break
@@ -153,7 +196,7 @@ def _area(box: Rectangle) -> float:
     return (box[2] - box[0]) * (box[3] - box[1])
 
 
-def _within(box: list[float], size: tuple[int, int]) -> Rectangle:
+def _within(box: Rectangle, size: tuple[int, int]) -> Rectangle:
     left, right = sorted(min(max(x, 0), size[0] - 1) for x in box[0::2])
     top, bottom = sorted(min(max(y, 0), size[1] - 1) for y in box[1::2])
     return left, top, right, bottom

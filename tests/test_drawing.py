@@ -80,3 +80,16 @@ def test_lines_and_captions_suit_each_object():
     assert (drawn[600, :500].sum(), drawn[210, 1400:1510].sum()) == (7, 1)
     assert drawn[:200, 100].sum() > 60
     assert 10 < drawn[:200, 1500].sum() < 20
+
+
+def test_a_sample_is_drawn_with_its_labels_or_with_what_was_found_in_it():
+    boxes = [[20, 40, 90, 90], [110, 40, 180, 90]]
+    sample = pydet.Sample(Image.new("L", (200, 100)), boxes, [1, 1], crowd=[False, True])
+    numbered, named = (np.array(pydet.draw(sample, classes=names)) for names in ((), ("cat", "a long name")))
+    assert named[60, 20].tolist() == ink(detections(boxes[0], [1]))[60, 20].tolist()
+    assert named[60, 110].tolist() == [200, 200, 200]
+    assert (named[30:39, 60].any(), numbered[30:39, 60].any()) == (True, False)
+    found = detections([5, 30, 50, 60])
+    assert np.array_equal(pydet.draw(sample, found), ink(found))
+    with pytest.raises(TypeError, match="or a Sample"):
+        pydet.draw(sample.image)

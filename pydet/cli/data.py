@@ -1,21 +1,31 @@
 """`pydet data`: what a dataset holds, and what is wrong with it."""
 
 import json
+import sys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+from rich.progress import track
+
+from pydet import drawing
 from pydet.cli.messages import USER_ERROR, complain
 from pydet.data.reading import Contents
 from pydet.errors import InputError, printable
+from pydet.files import creating
+from pydet.structures import Sample
 
 
-def summarise(path: Path, split: str | None, images: Path | None, as_json: bool) -> int:
+def summarise(path: Path, split: str | None, images: Path | None, as_json: bool, draw: Path | None) -> int:
     """The status tells whether the dataset can be used."""
     contents = Contents(path, images, split, keypoints=False)
     splits = contents.named(split) if split else ()
     checked, problems = contents.survey(splits)
     data = checked.samples
+    if draw is not None:
+        _check_folder(draw, data)
     counts = Counter(label for sample in data for label in sample.labels.tolist())
     summary = {
         "formats": contents.formats,
@@ -38,7 +48,24 @@ def summarise(path: Path, split: str | None, images: Path | None, as_json: bool)
     for problem in problems:
         if problem.fatal:
             complain(InputError(problem.message))
+    if draw is not None:
+        _draw_labels(data, contents.classes, draw)
     return USER_ERROR if summary["errors"] else 0
+
+
+def _check_folder(folder: Path, data: Sequence[Sample]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: --draw needs a folder, and this is a file")
+    if folder.resolve() in {parent.resolve() for parent in {Path(sample.image).parent for sample in data}}:
+        raise InputError(f"{folder}: holds the dataset's pictures, and the drawings would be taken for more")
+
+
+def _draw_labels(data: Sequence[Sample], classes: Sequence[str], folder: Path) -> None:
+    console = Console(stderr=True)
+    for sample in track(data, "Drawing", console=console, transient=True, disable=not sys.stderr.isatty()):
+        with creating(folder / f"{Path(sample.image).stem}-labels.jpg") as file:
+            drawing.draw(sample, classes=classes).save(file, quality=90)
+    print(printable(f"Drew the labels of {len(data)} pictures into {folder}."), file=sys.stderr)
 
 
 def _lines(summary: dict[str, Any]) -> list[str]:

@@ -131,6 +131,8 @@ def train_and_report(model: Detector, data: Contents, folder: RunFolder, **optio
         return INTERRUPTED
     if _is_first_process():
         scored = f", with {headline(result.scores)} on validation" if result.scores else ""
+        if result.scores and result.scores.report:
+            print(printable(f"The report is {result.scores.report}."))
         print(printable(f"Saved {folder.best}{scored}."))
     return 0
 

@@ -15,7 +15,9 @@ from pydet.data.reading import Contents
 from pydet.data.splits import Scoring
 from pydet.detectors import Detector
 from pydet.engine.evaluation import choose_pictures
+from pydet.engine.metrics.evidence import Evaluation
 from pydet.engine.metrics.scores import FIGURES, Scores
+from pydet.engine.report import write_report
 from pydet.errors import InputError, printable
 
 _COLUMNS = {"ap": "AP", "ap50": "AP50", "ap75": "AP75", "voc_ap": "VOC", "voc_ap11": "VOC07"}
@@ -37,14 +39,25 @@ def read_scorable(model: Detector, path: Path, split: str | None, images: Path |
     return Scoring(data, left_out)
 
 
-def report(evaluate: Callable[..., Scores], left_out: int, as_json: bool) -> None:
+def score_and_print(
+    evaluate: Callable[..., Evaluation], as_json: bool, report: Path | None, title: str
+) -> None:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Scoring", total=1)
-        scores = evaluate(progress=lambda done: bar.update(task, completed=done))
-    if as_json:
-        print(json.dumps(replace(scores, left_out=left_out).as_json()))
-        return
+        evaluation = evaluate(progress=lambda done: bar.update(task, completed=done))
+    page = None
+    try:
+        page = report and write_report(evaluation, report, title)
+    finally:  # The figures have taken long, so they are shown even if the disk is full.
+        scores = replace(evaluation.scores, report=page)
+        if as_json:
+            print(json.dumps(scores.as_json()))
+        else:
+            _print_scores(scores)
 
+
+def _print_scores(scores: Scores) -> None:
+    left_out = scores.left_out
     source = f", of the {scores.split} split" if scores.split else ""
     others = f"; {left_out} more are left out, because the model was trained on them" if left_out else ""
     print(printable(f"Pictures: {scores.images}{source}{others}"))
@@ -57,6 +70,8 @@ def report(evaluate: Callable[..., Scores], left_out: int, as_json: bool) -> Non
     for name in scores:
         if name not in FIGURES:
             print(f"{name}: {_figure(scores, name)}")
+    if scores.report:
+        print(printable(f"Report: {scores.report}"))
 
 
 def _class_table(scores: Scores) -> Table:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from operator import attrgetter
+from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +21,10 @@ from pydet.data.splits import Scoring, Whole, for_scoring
 from pydet.detectors.base import Detector
 from pydet.detectors.limits import check_limits
 from pydet.engine import processes
+from pydet.engine.metrics.evidence import Evaluation, repeatable
 from pydet.engine.metrics.records import detection_rows, object_rows
 from pydet.engine.metrics.scores import Scores, score
+from pydet.engine.report import prepare_report, write_report
 from pydet.errors import InputError
 from pydet.structures import Sample
 
@@ -46,6 +50,7 @@ def evaluate(
     batch: int = 1,
     tile: int | tuple[int, int] | None = None,
     progress: Callable[[float], None] | None = None,
+    report: str | PathLike[str] | None = None,
 ) -> Scores:
     """COCO's and VOC's figures, from 0 to 1, and the detector's own. The limits are those of `predict`.
 
@@ -58,14 +63,22 @@ def evaluate(
             picture that the model was trained on. Anything else is scored as it is.
         split: The split to score, as it is.
         progress: Takes the fraction that is done.
+        report: A folder for a page on the model's errors and thresholds, and the same as JSON.
     """
     check_limits(conf, iou, max_det, batch)
     dataset, left_out = choose_pictures(model, as_dataset(data, model.classes), split)
     if left_out:
         warnings.warn(f"{left_out} pictures that the model was trained on are not scored", stacklevel=2)
     limits = {"iou": iou, "max_det": max_det, "size": size, "tile": tile}
-    scores = score_as_given(model, dataset, conf=conf, batch=batch, progress=progress, **limits)
-    return replace(scores, left_out=left_out)
+    if report is not None:
+        prepare_report(model, Path(report))
+    evaluation = evaluate_as_given(
+        model, dataset, left_out, conf=conf, batch=batch, progress=progress, **limits
+    )
+    if report is None:
+        return evaluation.scores
+    page = write_report(evaluation, Path(report)) if processes.rank() == 0 else None
+    return replace(evaluation.scores, report=processes.from_first(page))
 
 
 def choose_pictures(model: Detector, data: Whole | Dataset, split: str | None) -> Scoring:
@@ -79,22 +92,23 @@ def choose_pictures(model: Detector, data: Whole | Dataset, split: str | None) -
     return scoring
 
 
-def score_as_given(
+def evaluate_as_given(
     model: Detector,
     dataset: Dataset,
+    left_out: int = 0,
     *,
     conf: float = defaults.VAL_CONF,
     batch: int = 1,
     progress: Callable[[float], None] | None = None,
     **limits: Any,
-) -> Scores:
+) -> Evaluation:
     dataset = model.aligned(dataset)
     if len(dataset) == 0:
         raise InputError("there are no pictures to score")
     labels, names = _common_labels(model.classes, dataset.classes)
 
     outcomes, share = [], range(processes.rank(), len(dataset), processes.count())
-    stream = decoded_ahead((dataset[image] for image in share), decoders_for(model.device), batch)
+    stream = decoded_ahead((repeatable(dataset, image) for image in share), decoders_for(model.device), batch)
     for start in range(0, len(share), batch):
         images = share[start : start + batch]
         samples = [_with_labels(sample, labels) for sample in islice(stream, len(images))]
@@ -115,7 +129,8 @@ def score_as_given(
     detections = np.concatenate([outcome.detections for outcome in outcomes])
     measured = [pair for outcome in outcomes for pair in outcome.measured]
     scores = score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
-    return replace(scores, split=dataset.split)
+    scores = replace(scores, split=dataset.split, left_out=left_out)
+    return Evaluation(scores, dataset, objects, detections, names, conf)
 
 
 def _common_labels(

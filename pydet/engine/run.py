@@ -19,8 +19,9 @@ from pydet.engine import processes
 from pydet.engine.batches import Batches, own_turns
 from pydet.engine.clock import Clock
 from pydet.engine.display import Display
-from pydet.engine.evaluation import score_as_given
-from pydet.engine.metrics.scores import FIGURES, Scores
+from pydet.engine.evaluation import evaluate_as_given
+from pydet.engine.metrics.evidence import Evaluation
+from pydet.engine.metrics.scores import FIGURES
 from pydet.engine.optimiser import DivergedError, Optimiser
 from pydet.engine.plan import Plan, Position
 from pydet.engine.run_folder import RunFolder
@@ -42,7 +43,7 @@ class Run:
     Attributes:
         folder: None where nothing is to be written.
         best: The weights that have scored best.
-        scores: Theirs, if they were scored since the run was last started.
+        evaluation: Theirs, if they were scored since the run was last started.
     """
 
     def __init__(
@@ -61,8 +62,12 @@ class Run:
         self.stages = model.stages()
         self.position = Position()
         self.best: dict[str, Tensor] | None = None
-        self.scores: Scores | None = None
+        self.evaluation: Evaluation | None = None
         self._optimiser_state: dict[str, Tensor] = {}
+
+    @property
+    def has_finished(self) -> bool:
+        return self.position.stage == len(self.stages)
 
     def restore(self, last: Checkpoint, best: Checkpoint | None) -> None:
         self.model.load_state_dict(last.weights)
@@ -79,7 +84,7 @@ class Run:
         """Runs the stages that are left, and leaves the best weights in the model."""
         position = self.position
         self._clock = Clock(position.seconds)
-        while position.stage < len(self.stages):
+        while not self.has_finished:
             stage = self.stages[position.stage]
             seconds = self.plan.seconds_for(self.stages, position.stage, position.stage_start)
             with self.display.stage(stage.name):
@@ -88,8 +93,7 @@ class Run:
                 else:
                     row = self._fit(stage, seconds)
                 position.stage, position.step = position.stage + 1, 0
-                is_last = position.stage == len(self.stages)
-                self._report({"stage": stage.name, **row}, scoring=stage.validated or is_last)
+                self._report({"stage": stage.name, **row}, scoring=stage.validated or self.has_finished)
             position.stage_start = self._clock.read()
             self._save({})
         if self.best is not None:
@@ -157,22 +161,22 @@ class Run:
         if self.val is None:
             self._keep(None)
             return {}
-        scores = self.validate()
+        evaluation = self.validate()
+        scores = evaluation.scores
         merit, top = self.model.merit(scores), self.position.top_merit
         if top is None or merit >= top - tolerance(top, len(self.val)):
-            self._keep(scores)
+            self._keep(evaluation)
         self.position.top_merit = merit if top is None else max(top, merit)
         shown = [name for name in scores if name in ("ap", "ap50") or name not in FIGURES]
         return {f"val {name}": scores[name] for name in shown}
 
-    def validate(self) -> Scores:
+    def validate(self) -> Evaluation:
         assert self.val is not None
-        with seeded(0):  # Pictures held out from an augmenting dataset are then the same each time.
-            return score_as_given(self.model, self.val, batch=1 if self.device.type == "cpu" else 16)
+        return evaluate_as_given(self.model, self.val, batch=1 if self.device.type == "cpu" else 16)
 
-    def _keep(self, scores: Scores | None) -> None:
+    def _keep(self, evaluation: Evaluation | None) -> None:
         self.best = {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
-        self.scores = scores
+        self.evaluation = evaluation
         if self.folder is not None:
             write_checkpoint(self.folder.best, Checkpoint(header_of(self.model), self.best, {}))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pydet.checkpoints import Checkpoint, read_checkpoint
+from pydet.engine.report import PAGE
 from pydet.errors import InputError, printable
 from pydet.files import PARTIAL_FILES, replacing
 
@@ -55,6 +56,7 @@ class RunFolder:
         self.loss_plot = path / "loss.png"
         self.precision_plot = path / "precision-recall.png"
         self.predictions = path / "predictions.jpg"
+        self.report = path / PAGE
 
     def __enter__(self) -> "RunFolder":
         return self

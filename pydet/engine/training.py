@@ -1,8 +1,9 @@
 """`pydet.train`: from a model and data to trained weights."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -22,9 +23,10 @@ from pydet.engine.display import Display
 from pydet.engine.metrics.scores import Scores
 from pydet.engine.optimiser import DivergedError, precision_on
 from pydet.engine.plan import Plan
+from pydet.engine.report import write_report
 from pydet.engine.run import Run
 from pydet.engine.run_folder import RunFolder
-from pydet.errors import InputError
+from pydet.errors import InputError, cause_of
 from pydet.gpus import gpu_problem, has_gpu
 
 
@@ -77,7 +79,7 @@ def train(
         hold_out: The fraction that is held out if there is nothing else to validate on. It is 0.1 by default.
         workers: Processes that prepare the examples.
         device: Where to train, if not where the model is.
-        out: A folder for checkpoints, the log and plots. Without it nothing is written.
+        out: A folder for checkpoints, the log, plots and a report. Without it nothing is written.
         resume: Go on with the run in `out`, whose options are kept.
     """
     options = {
@@ -124,8 +126,7 @@ def train(
             last, best = processes.from_first(folder.reopen() if folder and resume else (None, None))
             if last is not None:
                 run.restore(last, best)
-                has_finished = run.position.stage == len(run.stages)
-                display.say("The run had already finished." if has_finished else "Resuming.")
+                display.say("The run had already finished." if run.has_finished else "Resuming.")
             return _complete(run, division.train)
 
 
@@ -191,7 +192,7 @@ def _describe_device(device: torch.device, was_named: bool) -> str:
 
 
 def _complete(run: Run, data: Dataset) -> Result:
-    model, folder = run.model, run.folder
+    model, folder, had_finished = run.model, run.folder, run.has_finished
     try:
         run.finish()
     except DivergedError as error:
@@ -204,12 +205,32 @@ def _complete(run: Run, data: Dataset) -> Result:
         model.zero_grad()
         model.eval()
 
-    scores = run.scores or (run.validate() if run.val else None)
+    evaluation = run.evaluation or (run.validate() if run.val else None)
+    scores = evaluation.scores if evaluation else None
     if folder is not None:
-        from pydet.engine import plots  # matplotlib takes a second to import.
-
-        plots.plot_history(run.position.history, folder.loss_plot)
-        plots.draw_predictions(model, run.val or data, folder.predictions)
-        if scores is not None and scores.curves:
-            plots.plot_precision(scores, folder.precision_plot)
+        with _never_fatal("the plots"):
+            _plot(run, data, scores, folder)
+        if evaluation and model.finds_boxes and not (had_finished and folder.report.exists()):
+            with _never_fatal("the report"):
+                scores = replace(
+                    evaluation.scores, report=write_report(evaluation, folder.path, str(folder.best))
+                )
     return Result(scores, run.position.history)
+
+
+def _plot(run: Run, data: Dataset, scores: Scores | None, folder: RunFolder) -> None:
+    from pydet.engine import plots  # matplotlib takes a second to import.
+
+    plots.plot_history(run.position.history, folder.loss_plot)
+    plots.draw_predictions(run.model, run.val or data, folder.predictions)
+    if scores is not None and scores.curves:
+        plots.plot_precision(scores, folder.precision_plot)
+
+
+@contextmanager
+def _never_fatal(what: str) -> Iterator[None]:
+    """The model is trained and saved by now, and the caller must get it."""
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"the model is saved, but {what} could not be written: {cause_of(error)}", stacklevel=1)

@@ -2,37 +2,15 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from darknet_files import bright_cells, write_cell_finder
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from replay import Replay, found
 
 import pydet
-from pydet import Detections, Sample
+from pydet import Sample
 from pydet.data.dataset import Dataset
-from pydet.data.resizing import InputFormat
-from pydet.detectors import Detector
 from pydet.engine.metrics.coco import FIGURES
-
-
-class Replay(Detector):
-    """Answers with stored detections. A sample's image is their key."""
-
-    def __init__(self, classes, stored):
-        super().__init__(classes, InputFormat((1, 1)))
-        self.stored = stored
-
-    def detect(self, images, **limits):
-        raise NotImplementedError
-
-    def predict_samples(self, samples, **limits):
-        return [self.stored[sample.image] for sample in samples]
-
-
-def found(*rows):
-    """From rows of x1, y1, x2, y2, score and label."""
-    table = torch.tensor(rows, dtype=torch.float64).view(-1, 6)
-    return Detections(table[:, :4], table[:, 4], table[:, 5].long())
 
 
 def scored(sample, detections, classes=("a",), model_classes=("a",)):

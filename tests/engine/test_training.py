@@ -43,7 +43,8 @@ def test_what_a_run_leaves_and_that_another_cannot_replace_it(tmp_path):
     pydet.train(model, list(DATA), list(VAL), epochs=2, batch=4, workers=0, out=tmp_path)
     files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     pictures = {"loss.png", "precision-recall.png", "predictions.jpg"}
-    assert files.keys() == {"run.json", "metrics.csv", "best.safetensors", "last.safetensors", *pictures}
+    texts = {"run.json", "metrics.csv", "report.html", "report.json"}
+    assert files.keys() == {"best.safetensors", "last.safetensors", *texts, *pictures}
     assert all(Image.open(tmp_path / name).width > 400 for name in pictures)
     *_, last = csv.DictReader(files["metrics.csv"].decode().splitlines())
     assert (last["step"], 0 <= float(last["val ap"]) <= 1) == ("6", True)

@@ -1,1 +1,1 @@
-"""Average precision, as COCO and Pascal VOC define it. Each class is scored alone."""
+"""Average precision, as COCO and Pascal VOC define it. Also thresholds, and kinds of error."""

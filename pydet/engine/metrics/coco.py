@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from pydet.engine.metrics.records import box_areas
+from pydet.engine.metrics.records import box_areas, stated_boxes
 
 FIGURES = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
@@ -19,8 +19,6 @@ MOST_DETECTIONS = 100
 _AREA_IN_NO_RANGE = -1.0
 _CATEGORY = 1
 _AT_IOU_75 = 5
-# Gives back a file's own decimals, whose float32 form could tip an IoU that lies exactly on a threshold.
-_DECIMALS = 3
 
 
 class Curve(NamedTuple):
@@ -78,12 +76,11 @@ def _ranks_in_picture(detections: np.ndarray) -> np.ndarray:
 
 
 def _as_coco(images: list[int], rows: np.ndarray, **more: np.ndarray) -> COCO:
-    corners, far_corners = np.hsplit(rows["box"], 2)
     columns = {
         "id": np.arange(len(rows)) + 1,  # 0 would mean "unmatched"
         "image_id": rows["image"],
         "category_id": np.full(len(rows), _CATEGORY),
-        "bbox": np.hstack([corners, far_corners - corners]).round(_DECIMALS),
+        "bbox": stated_boxes(rows),
         **more,
     }
     values = zip(*(column.tolist() for column in columns.values()), strict=True)

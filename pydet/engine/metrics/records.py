@@ -8,6 +8,9 @@ _PLACE = [("image", np.int64), ("label", np.int64), ("box", np.float64, (4,))]
 OBJECT = np.dtype([*_PLACE, ("area", np.float64), ("difficult", bool), ("crowd", bool)])
 DETECTION = np.dtype([*_PLACE, ("score", np.float64)])
 
+# Gives back a file's own decimals, whose float32 form could tip an IoU that lies exactly on a threshold.
+_DECIMALS = 3
+
 
 def object_rows(image: int, sample: Sample) -> np.ndarray:
     rows = _rows(OBJECT, image, sample)
@@ -25,6 +28,12 @@ def detection_rows(image: int, found: Detections) -> np.ndarray:
 
 def box_areas(rows: np.ndarray) -> np.ndarray:
     return (rows["box"][:, 2:] - rows["box"][:, :2]).prod(axis=1)
+
+
+def stated_boxes(rows: np.ndarray) -> np.ndarray:
+    """[N,4] as a COCO file states them: x, y, width and height."""
+    corners, far_corners = np.hsplit(rows["box"], 2)
+    return np.hstack([corners, far_corners - corners]).round(_DECIMALS)
 
 
 def is_ignored(objects: np.ndarray) -> np.ndarray:

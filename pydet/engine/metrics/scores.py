@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -26,6 +27,7 @@ class Scores(Mapping[str, float]):
         curves: Recall and precision at IoU 0.5 for each of them.
         split: The name of what was scored, if it is a part of a dataset.
         left_out: How many more pictures it has, which were not scored because the model was trained on them.
+        report: The page of the report, if one was written.
     """
 
     figures: dict[str, float]
@@ -35,6 +37,7 @@ class Scores(Mapping[str, float]):
     curves: dict[str, coco.Curve] = field(repr=False)
     split: str | None = None
     left_out: int = 0
+    report: Path | None = None
 
     def __getitem__(self, name: str) -> float:
         return self.figures[name]
@@ -53,6 +56,7 @@ class Scores(Mapping[str, float]):
             for name, figures in self.by_class.items()
         }
         scored = {"images": self.images, "split": self.split, "left_out": self.left_out}
+        scored |= {"report": str(self.report)} if self.report else {}
         return {**undefined, **self.figures, **scored, "by_class": by_class}
 
 
