@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pydet.detectors.sliding_window.model import SlidingWindow
     from pydet.detectors.yolo.model import YOLO
     from pydet.drawing import draw
+    from pydet.engine.callbacks import Callback, TrainingState
     from pydet.engine.evaluation import evaluate
     from pydet.engine.export import export
     from pydet.engine.training import train
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 __all__ = [
     "RCNN",
     "YOLO",
+    "Callback",
     "Detections",
     "FastRCNN",
     "FasterRCNN",
@@ -42,6 +44,7 @@ __all__ = [
     "Localizer",
     "Sample",
     "SlidingWindow",
+    "TrainingState",
     "convolutionalize",
     "draw",
     "evaluate",
@@ -57,6 +60,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Callback": "pydet.engine.callbacks",
     "Detections": "pydet.structures",
     "FastRCNN": "pydet.detectors.rcnn.fast",
     "FasterRCNN": "pydet.detectors.rcnn.faster",
@@ -66,6 +70,7 @@ _HOMES = {
     "RCNN": "pydet.detectors.rcnn.rcnn",
     "Sample": "pydet.structures",
     "SlidingWindow": "pydet.detectors.sliding_window.model",
+    "TrainingState": "pydet.engine.callbacks",
     "YOLO": "pydet.detectors.yolo.model",
     "convolutionalize": "pydet.nn.convolutionalize",
     "draw": "pydet.drawing",

@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
-from torch import Tensor
+from torch import Tensor, nn
 
 from pydet import __version__
 from pydet.data.fingerprints import fingerprints_as_text, fingerprints_in
@@ -29,6 +30,7 @@ FORMAT_VERSION = 1
 
 _HEADER = "pydet"
 _TRAINING = "training/"
+_OWN_BACKBONE = "module:"
 _TORCHVISION_SUFFIXES = (".pth", ".pt", ".safetensors", "")
 _MODEL_SUFFIXES = (".bin", ".cfg", ".ckpt", ".onnx", ".pt", ".pth", ".safetensors", ".weights")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -53,6 +55,7 @@ def load(
     weights: str | PathLike[str] | None = None,
     names: str | PathLike[str] | None = None,
     norm_eps: float | None = None,
+    backbone: nn.Module | None = None,
 ) -> Detector:
     """Reads a model, on the CPU and in evaluation mode. No code in a file is run.
 
@@ -64,6 +67,8 @@ def load(
         weights: A darknet model's .weights file, if that is not beside it.
         names: A file of class names, one a line, for a darknet or torchvision model.
         norm_eps: The epsilon of a torchvision model's batch norms, which its file does not state.
+        backbone: For a checkpoint with a backbone of your own, a new module like that one. It gets the
+            checkpoint's weights, and becomes part of the model.
 
     Raises:
         InputError: If a file is malformed or unsupported, the files do not belong together, or a
@@ -71,9 +76,14 @@ def load(
         OSError: If a file cannot be opened.
     """
     with torch.random.fork_rng(devices=[]):
-        model = _load(
-            Path(path), Path(weights) if weights else None, Path(names) if names else None, norm_eps
-        )
+        if backbone is None:
+            model = _load(
+                Path(path), Path(weights) if weights else None, Path(names) if names else None, norm_eps
+            )
+        elif (weights, names, norm_eps) == (None, None, None) and (checkpoint := read_checkpoint(Path(path))):
+            model = _build(checkpoint, Path(path), backbone)
+        else:
+            raise InputError(f"{path}: backbone= is for a pydet checkpoint, and goes only with classes=")
         return (model if classes is None else model.with_classes(classes)).eval()
 
 
@@ -93,9 +103,17 @@ def header_of(model: Detector) -> dict[str, Any]:
         "version": __version__,
         "detector": model.kind,
         "classes": model.classes,
-        "config": model.config(),
+        "config": _stored_config(model),
         "trained_on": fingerprints_as_text(model.trained_on),
     }
+
+
+def _stored_config(model: Detector) -> dict[str, Any]:
+    """Code is never stored, so a user's own backbone leaves only the name of its class."""
+    backbone = getattr(getattr(model, "settings", None), "backbone", None)
+    if isinstance(backbone, nn.Module):
+        return asdict(replace(model.settings, backbone=_OWN_BACKBONE + type(backbone).__name__))
+    return model.config()
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
@@ -186,18 +204,35 @@ def _refuse_names(names: Path | None, path: Path, model: str) -> None:
         raise InputError(f"{path}: {model} has its own class names, and takes no others")
 
 
-def _build(checkpoint: Checkpoint, path: Path) -> Detector:
+def _with_backbone(config: Any, backbone: nn.Module | None, path: Path) -> Any:
+    name = str(config.get("backbone")) if isinstance(config, dict) else ""
+    if not name.startswith(_OWN_BACKBONE):
+        if backbone is not None:
+            raise InputError(f"{path}: has no backbone of your own, so it is loaded without backbone=")
+        return config
+    if not isinstance(backbone, nn.Module):
+        raise InputError(
+            f"{path}: its backbone is your own module, whose code a checkpoint does not hold. Load it with "
+            f"pydet.load(path, backbone={name.removeprefix(_OWN_BACKBONE):.60}(...)), "
+            "and for the commands export it as ONNX"
+        )
+    return config | {"backbone": backbone}
+
+
+def _build(checkpoint: Checkpoint, path: Path, backbone: nn.Module | None = None) -> Detector:
     header = checkpoint.header
+    config = _with_backbone(header.get("config"), backbone, path)
     try:
         kind = detector_class(header["detector"])
         # Nothing is allocated until the tensors have confirmed the sizes in the header.
         with torch.device("meta"):
-            expected = kind.from_config(header["classes"], header["config"]).state_dict()
+            expected = kind.from_config(header["classes"], config).state_dict()
         _check_weights(checkpoint.weights, expected)
         trained_on = checkpoint.trained_on
     except (ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{path}: not a usable checkpoint: {error}") from error
-    model = kind.from_config(header["classes"], header["config"])
+        fault = "not a usable checkpoint" if backbone is None else "was saved with another backbone"
+        raise InputError(f"{path}: {fault}: {error}") from error
+    model = kind.from_config(header["classes"], config)
     model.load_state_dict(checkpoint.weights)
     model.trained_on = trained_on
     return model

@@ -95,6 +95,7 @@ class Optimiser:
         self._scaler.unscale_(self._adam)
         length = nn.utils.clip_grad_norm_(self._trained.values(), _LONGEST_GRADIENT, foreach=True)
         self._unread.append(torch.cat([totals / counts, length.view(1)]))
+        self._latest = self._unread[-1][:-1]
         self._names, self._last_step = list(terms), step
         if self._device.type == "cpu" or len(self._unread) == STEPS_BETWEEN_READINGS:
             self._read()
@@ -105,6 +106,10 @@ class Optimiser:
         self._scaler.update()
         weight = 1 / (1 + step * _AVERAGED_PART)
         lerp_each_(list(self._average.values()), list(self._live.values()), weight)
+
+    def latest_losses(self) -> dict[str, Tensor]:
+        """The terms of the last step, which stay on the device."""
+        return dict(zip(self._names, self._latest.clone(), strict=True))
 
     def take_losses(self) -> dict[str, float]:
         """Each term's mean since the last call, over the joint batches of all processes.

@@ -19,9 +19,10 @@ class Plan:
     lr: float | None = None
     seed: int = 0
     hold_out: float = 0.1
+    patience: int | None = None
 
     def __post_init__(self) -> None:
-        for name in "epochs", "minutes", "batch", "lr":
+        for name in "epochs", "minutes", "batch", "lr", "patience":
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be above 0, got {value}")
@@ -48,6 +49,9 @@ class Position:
     """Times are seconds of training, which stand still while a run is interrupted.
 
     Attributes:
+        step, total_steps: In this stage, and in all.
+        stale: The validations since the one that scored highest.
+        stopped: Whether patience or a callback has ended the gradient steps.
         history: A row for each report: the stage, the step, the losses, and any scores.
     """
 
@@ -56,4 +60,7 @@ class Position:
     seconds: float = 0.0
     stage_start: float = 0.0
     top_merit: float | None = None
+    total_steps: int = 0
+    stale: int = 0
+    stopped: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)

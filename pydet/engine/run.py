@@ -14,9 +14,10 @@ from pydet.data.sequences import seeded
 from pydet.data.training_set import TrainingSet
 from pydet.detectors.base import Detector
 from pydet.detectors.modes import evaluating
-from pydet.detectors.stages import Allowance, Descent, Fit
+from pydet.detectors.stages import Allowance, Descent, Fit, Stage
 from pydet.engine import processes
 from pydet.engine.batches import Batches, own_turns
+from pydet.engine.callbacks import Callback, Callbacks, TrainingState
 from pydet.engine.clock import Clock
 from pydet.engine.display import Display
 from pydet.engine.evaluation import evaluate_as_given
@@ -41,6 +42,7 @@ class Run:
     """One run, from its start or from a checkpoint.
 
     Attributes:
+        data, augmented: For the fits, and for the gradient steps.
         folder: None where nothing is to be written.
         best: The weights that have scored best.
         evaluation: Theirs, if they were scored since the run was last started.
@@ -49,14 +51,16 @@ class Run:
     def __init__(
         self,
         model: Detector,
-        data: Dataset,
+        data: TrainingSet,
+        augmented: TrainingSet,
         val: Dataset | None,
         plan: Plan,
         folder: RunFolder | None,
         display: Display,
         workers: int,
     ) -> None:
-        self.model, self.data, self.val, self.plan = model, TrainingSet(data), val, plan
+        self.model, self.data, self.val, self.plan = model, data, val, plan
+        self.augmented = augmented
         self.folder, self.display, self.workers = folder, display, workers
         self.device = next(model.parameters()).device
         self.stages = model.stages()
@@ -80,24 +84,35 @@ class Run:
             else:
                 self._optimiser_state[name] = value
 
-    def finish(self) -> None:
+    def finish(self, callbacks: list[Callback]) -> None:
         """Runs the stages that are left, and leaves the best weights in the model."""
         position = self.position
         self._clock = Clock(position.seconds)
+        self._state = TrainingState(self.model, position.history, processes.rank() == 0)
+        self._callbacks = Callbacks(callbacks, self._state)
+        self._call("on_start")
         while not self.has_finished:
             stage = self.stages[position.stage]
-            seconds = self.plan.seconds_for(self.stages, position.stage, position.stage_start)
+            self._state.stage, self._state.progress = stage.name, 0.0
             with self.display.stage(stage.name):
-                if isinstance(stage, Descent):
-                    row = self._descend(stage, seconds)
-                else:
-                    row = self._fit(stage, seconds)
-                position.stage, position.step = position.stage + 1, 0
-                self._report({"stage": stage.name, **row}, scoring=stage.validated or self.has_finished)
+                row = self._run(stage)
+                position.stage, position.step, self._state.progress = position.stage + 1, 0, 1.0
+                if row is not None:
+                    self._report({"stage": stage.name, **row}, scoring=stage.validated or self.has_finished)
             position.stage_start = self._clock.read()
             self._save({})
         if self.best is not None:
             self.model.load_state_dict(self.best)
+        with evaluating(self.model):
+            self._call("on_end")
+
+    def _run(self, stage: Stage) -> dict[str, Any] | None:
+        """Gives the stage's last row, if any. After a stop, only the fits that complete a model run."""
+        position = self.position
+        if position.stopped and any(isinstance(one, Descent) for one in self.stages[position.stage :]):
+            return {} if stage is self.stages[-1] else None
+        seconds = self.plan.seconds_for(self.stages, position.stage, position.stage_start)
+        return self._descend(stage, seconds) if isinstance(stage, Descent) else self._fit(stage, seconds)
 
     def _seed(self, *more: int) -> int:
         return int(np.random.SeedSequence([self.plan.seed, self.position.stage, *more]).generate_state(1)[0])
@@ -107,11 +122,12 @@ class Run:
             torch.manual_seed(self._seed())
             with torch.no_grad(), evaluating(self.model), seeded(self._seed()):
                 stage.run(self.data, Allowance(seconds, self._seed(), self.display.advance_to))
-        self.data.notes = processes.from_first(self.data.notes)
+        self.data.notes = self.augmented.notes = processes.from_first(self.data.notes)
         processes.copy_from_first(self.model.state_dict().values())
         return {}
 
-    def _descend(self, stage: Descent, seconds: float) -> dict[str, Any]:
+    def _descend(self, stage: Descent, seconds: float) -> dict[str, Any] | None:
+        """Gives its last row, or None if it was stopped at a row that is already scored."""
         position = self.position
         size = max(self.plan.batch or stage.batch, processes.count())
         epochs = self.plan.epochs_for(self.stages, stage)
@@ -124,20 +140,29 @@ class Run:
             optimiser.restore(self._optimiser_state)
 
         seed = self.plan.seed, position.stage
-        batches = Batches(self.data, stage.examples, stage.colour, size, seed, own_turns(size))
+        batches = Batches(self.augmented, stage.examples, stage.colour, size, seed, own_turns(size))
         for images, targets in batches.stream(position.step, schedule.progress, self.workers, self.device):
             torch.manual_seed(self._seed(position.step, processes.rank()))
             optimiser.step(images, targets, position.step, min(1, schedule.progress(position.step)))
             position.step, schedule.now = position.step + 1, self._clock.after_step()
+            position.total_steps += 1
             self.display.advance_to(schedule.progress(position.step))
-            if schedule.progress(position.step) >= 1:
+            self._state.progress = min(1, schedule.progress(position.step))
+            self._state.losses = optimiser.latest_losses()
+            if self._callbacks.watch_steps:
+                self._call("on_step")
+            if schedule.progress(position.step) >= 1 or position.stopped:
                 break
             if schedule.report_is_due(position.step):
                 row = {"stage": stage.name, **self._progress_row(optimiser, size)}
                 scoring = stage.validated and schedule.scoring_is_due(position.step)
                 with optimiser.averaged() as state:
                     self._report(row, scoring)
-                    self._save(state)
+                    if not position.stopped:
+                        self._save(state)
+                if position.stopped:
+                    optimiser.adopt_average()
+                    return None if scoring else {"step": row["step"], "epoch": row["epoch"]}
                 schedule.reported(self._clock.read(), scoring)
         row = self._progress_row(optimiser, size)
         optimiser.adopt_average()
@@ -155,6 +180,20 @@ class Run:
             row |= self._score()
         self.position.history.append({"seconds": self._clock.read(), **row})
         self.display.row(self.position.history[-1])
+        if self.plan.patience and self.position.stale >= self.plan.patience:
+            self._stop(f"the last {self.position.stale} validations brought no better score")
+        with evaluating(self.model):
+            self._call("on_report")
+
+    def _call(self, event: str) -> None:
+        self._state.step = self.position.total_steps
+        if self._callbacks.call(event):
+            self._stop("a callback asked for it")
+
+    def _stop(self, reason: str) -> None:
+        if not (self.position.stopped or self.has_finished):
+            self.position.stopped = True
+            self.display.say(f"Stopping early: {reason}.")
 
     def _score(self) -> dict[str, float]:
         """Keeps the weights unless earlier ones scored better by more than chance: later ones know more."""
@@ -166,6 +205,7 @@ class Run:
         merit, top = self.model.merit(scores), self.position.top_merit
         if top is None or merit >= top - tolerance(top, len(self.val)):
             self._keep(evaluation)
+        self.position.stale = 0 if top is None or merit > top else self.position.stale + 1
         self.position.top_merit = merit if top is None else max(top, merit)
         shown = [name for name in scores if name in ("ap", "ap50") or name not in FIGURES]
         return {f"val {name}": scores[name] for name in shown}

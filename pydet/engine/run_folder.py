@@ -57,6 +57,7 @@ class RunFolder:
         self.precision_plot = path / "precision-recall.png"
         self.predictions = path / "predictions.jpg"
         self.report = path / PAGE
+        self.tensorboard = path / "tensorboard"
 
     def __enter__(self) -> "RunFolder":
         return self

@@ -21,11 +21,12 @@ Record = dict[str, Any]
 _START_ANEW = "For others, start a new run --from its best.safetensors"
 
 
-def record_of(plan: Plan, model: Detector, division: Division) -> Record:
+def record_of(plan: Plan, model: Detector, division: Division, augmented: bool) -> Record:
     used = division.train, division.val if division.val.has_objects else division.val[:0]
     record = {
         "plan": asdict(plan),
         "model": {name: value for name, value in header_of(model).items() if name != "trained_on"},
+        "augmented": augmented,
         "data": list(map(_digest_of_labels, used)),
         "pictures": [zlib.crc32(b"".join(own or b"?" for own, _ in data.identities)) for data in used],
     }
@@ -37,6 +38,9 @@ def check_same(record: Record, stored: Record, folder: object) -> None:
     if any(record["model"][key] != stored["model"][key] for key in ("detector", "classes")):
         raise InputError(f"{folder}: the run was started with another model or other classes")
     check_options(record["model"]["config"], stored["model"]["config"], folder)
+    if record["augmented"] != stored.get("augmented", False):
+        how = "without" if record["augmented"] else "with"
+        raise InputError(f"{folder}: the run was started {how} augment=, and must go on in the same way")
     if any(record[key] != stored.get(key, record[key]) for key in ("data", "pictures")):
         raise InputError(
             f"{folder}: the run was started with other data; give the same dataset and splits. {_START_ANEW}"

@@ -1,8 +1,8 @@
 """`pydet.train`: from a model and data to trained weights."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
@@ -14,11 +14,15 @@ import torch
 from pydet.data.classes import match_classes
 from pydet.data.dataset import Dataset
 from pydet.data.hold_out import HoldOut, by_identity
+from pydet.data.own_augmentation import Augment, AugmentedSet
 from pydet.data.sequences import as_dataset
 from pydet.data.splits import Division, Whole, for_training
+from pydet.data.training_set import TrainingSet
 from pydet.detectors import Detector
+from pydet.detectors.stages import Descent
 from pydet.engine import processes, run_record
 from pydet.engine.batches import default_workers
+from pydet.engine.callbacks import AnyCallback, Callback, as_callbacks
 from pydet.engine.display import Display
 from pydet.engine.metrics.scores import Scores
 from pydet.engine.optimiser import DivergedError, precision_on
@@ -26,6 +30,7 @@ from pydet.engine.plan import Plan
 from pydet.engine.report import write_report
 from pydet.engine.run import Run
 from pydet.engine.run_folder import RunFolder
+from pydet.engine.tensorboard_log import TensorBoardLog, check_tensorboard
 from pydet.errors import InputError, cause_of
 from pydet.gpus import gpu_problem, has_gpu
 
@@ -37,10 +42,12 @@ class Result:
     Attributes:
         scores: Of the best weights on the validation pictures, or None if there were none.
         history: The rows of the metrics log.
+        stopped_early: Whether `patience` or a callback ended the run before its budget did.
     """
 
     scores: Scores | None
     history: list[dict[str, Any]] = field(repr=False)
+    stopped_early: bool = False
 
 
 def train(
@@ -56,6 +63,10 @@ def train(
     lr: float | None = None,
     seed: int | None = None,
     hold_out: float | None = None,
+    patience: int | None = None,
+    augment: Augment | None = None,
+    callbacks: Iterable[AnyCallback] = (),
+    tensorboard: bool = False,
     workers: int | None = None,
     device: torch.device | str | None = None,
     out: str | PathLike[str] | RunFolder | None = None,
@@ -77,6 +88,11 @@ def train(
         lr: The peak learning rate.
         seed: Fixes all that is random but the model's first weights. It is 0 by default.
         hold_out: The fraction that is held out if there is nothing else to validate on. It is 0.1 by default.
+        patience: Stop after so many validations in a row without a better score.
+        augment: Takes an image and a target and returns both, as torchvision's v2 transforms do. It comes
+            before the detector's own augmentation.
+        callbacks: Instances of `Callback`, or functions that get the `TrainingState` at each report.
+        tensorboard: Also log to the folder "tensorboard" in `out`.
         workers: Processes that prepare the examples.
         device: Where to train, if not where the model is.
         out: A folder for checkpoints, the log, plots and a report. Without it nothing is written.
@@ -89,10 +105,16 @@ def train(
         "lr": lr,
         "seed": seed,
         "hold_out": hold_out,
+        "patience": patience,
     }
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if resume and out is None:
         raise InputError("resume needs out, the folder of the run")
+    if tensorboard:
+        if out is None:
+            raise InputError("tensorboard needs out, the folder of the run")
+        check_tensorboard()
+    listeners = as_callbacks(callbacks)
     was_named = device is not None
     device = processes.own_device(torch.device(device or model.device))
     if device.type == "cuda" and (problem := gpu_problem(device.index)):
@@ -100,7 +122,7 @@ def train(
     with processes.joined(device), torch.random.fork_rng([device] if device.type == "cuda" else []):
         is_first = processes.rank() == 0
         folder = _as_folder(out) if out is not None and is_first else None
-        with folder or nullcontext():
+        with folder or nullcontext(), ExitStack() as logs:
             display = Display(shown=not quiet and is_first)
             stored = processes.from_first(folder.take_over() if folder and resume else None)
             plan = Plan(**(stored["plan"] if stored else {}) | given)
@@ -111,7 +133,11 @@ def train(
             display.say(_describe(division))
             display.say(_describe_device(device, was_named))
             model.adapt_to(division.train)
-            record = run_record.record_of(plan, model, division)
+            scored = division.val if division.val.has_objects else None
+            _check_patience(plan, model, scored)
+            plain = TrainingSet(division.train)
+            augmented = plain if augment is None else _augmented(plain, augment, model)
+            record = run_record.record_of(plan, model, division, augment is not None)
             if stored:
                 run_record.check_same(record, stored, folder.path if folder else out)
             elif folder:
@@ -121,13 +147,29 @@ def train(
             model.trained_on = (model.trained_on or frozenset()).union(shown)
             model.to(device).train()
             workers = default_workers(device) if workers is None else workers
-            scored = division.val if division.val.has_objects else None
-            run = Run(model, division.train, scored, plan, folder, display, workers)
+            run = Run(model, plain, augmented, scored, plan, folder, display, workers)
             last, best = processes.from_first(folder.reopen() if folder and resume else (None, None))
             if last is not None:
                 run.restore(last, best)
                 display.say("The run had already finished." if run.has_finished else "Resuming.")
-            return _complete(run, division.train)
+            if tensorboard and folder:
+                listeners.insert(0, logs.enter_context(TensorBoardLog(folder.tensorboard)))
+            return _complete(run, division.train, listeners)
+
+
+def _check_patience(plan: Plan, model: Detector, scored: Dataset | None) -> None:
+    if plan.patience is None:
+        return
+    if scored is None:
+        raise InputError("patience needs pictures with objects to validate on, and there are none")
+    if not any(isinstance(stage, Descent) and stage.validated for stage in model.stages()):
+        raise InputError(f"patience cannot stop a {model.kind} model, which is scored only at its end")
+
+
+def _augmented(data: TrainingSet, augment: Augment, model: Detector) -> TrainingSet:
+    augmented = AugmentedSet(data, augment, len(model.classes), model.uses_keypoints)
+    augmented.try_out()
+    return augmented
 
 
 def _as_folder(out: str | PathLike[str] | RunFolder) -> RunFolder:
@@ -191,10 +233,10 @@ def _describe_device(device: torch.device, was_named: bool) -> str:
     return line
 
 
-def _complete(run: Run, data: Dataset) -> Result:
+def _complete(run: Run, data: Dataset, callbacks: list[Callback]) -> Result:
     model, folder, had_finished = run.model, run.folder, run.has_finished
     try:
-        run.finish()
+        run.finish(callbacks)
     except DivergedError as error:
         if run.best is not None:
             model.load_state_dict(run.best)
@@ -215,7 +257,7 @@ def _complete(run: Run, data: Dataset) -> Result:
                 scores = replace(
                     evaluation.scores, report=write_report(evaluation, folder.path, str(folder.best))
                 )
-    return Result(scores, run.position.history)
+    return Result(scores, run.position.history, run.position.stopped)
 
 
 def _plot(run: Run, data: Dataset, scores: Scores | None, folder: RunFolder) -> None:

@@ -1,4 +1,4 @@
-"""A classifier from timm, cut down to its feature maps."""
+"""A classifier from timm, cut down to its feature maps, or a user's own module."""
 
 import logging
 import re
@@ -10,9 +10,11 @@ from typing import Any
 
 import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from pydet.errors import InputError, cause_of
+from pydet.nn.own_backbone import OwnBody
 from pydet.nn.weight_files import read_weights
 
 Pretrained = bool | str | PathLike[str]
@@ -28,7 +30,8 @@ class Backbone(nn.Module):
     """Maps images [B,3,H,W] in 0 to 1 to one channels-last feature map for each of `strides`.
 
     Args:
-        name: timm's name for the model, with or without the tag of its weights.
+        source: timm's name for the model, with or without the tag of its weights. Or a module that gives
+            feature maps. That keeps its weights unless `pretrained` is a file, and has no `frozen_stride`.
         size: The side of the inputs to come. A model that cannot take it is refused.
         frozen_stride: The layers up to this stride are not trained. They cost most and need it least.
         frozen_norm: Every batch norm keeps its statistics, which small batches would spoil.
@@ -39,7 +42,7 @@ class Backbone(nn.Module):
 
     def __init__(
         self,
-        name: str,
+        source: str | nn.Module,
         strides: Sequence[int],
         pretrained: Pretrained = True,
         *,
@@ -48,27 +51,35 @@ class Backbone(nn.Module):
         frozen_norm: bool = False,
     ) -> None:
         super().__init__()
-        body: Any = _create(name, _options(name, strides), pretrained)
-        if hasattr(body, "_stage_out_idx"):  # timm's mobile networks would run their unread stages too.
-            del body.blocks[max(body._stage_out_idx) :]
+        body: Any
+        config: dict[str, Any]
+        if isinstance(source, nn.Module):
+            file = None if isinstance(pretrained, bool) else Path(pretrained)
+            body = OwnBody(source, strides, size or _TRIAL_SIDE, file)
+            config = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD, "input_size": [size]}
+            name, channels, early = body.name, body.channels, {}
+        else:
+            body = _create(source, _options(source, strides), pretrained)
+            if hasattr(body, "_stage_out_idx"):  # timm's mobile networks would run their unread stages too.
+                del body.blocks[max(body._stage_out_idx) :]
+            config = body.pretrained_cfg
+            name, channels, early = source, body.feature_info.channels(), _modules_up_to(body, frozen_stride)
         self.name = name
         self.body: nn.Module = body
         self._channels_come_last = getattr(body, "output_fmt", None) == "NHWC"
-        config = body.pretrained_cfg
         self._own_size, self._is_fixed = config["input_size"][-1], config.get("fixed_input_size")
         self.strides = tuple(strides)
-        self.channels: tuple[int, ...] = tuple(body.feature_info.channels())
+        self.channels: tuple[int, ...] = tuple(channels)
         for statistic in "mean", "std":
             self.register_buffer(statistic, torch.tensor(config[statistic]))
 
-        early = _modules_up_to(self.body, frozen_stride)
         for module in early.values():
             for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)
         held = dict(self.body.named_modules()) if frozen_norm else early
         self._frozen_norms = {path for path, module in held.items() if isinstance(module, nn.BatchNorm2d)}
         self.body.to(memory_format=torch.channels_last)
-        if size is not None and not self.mean.is_meta:
+        if size is not None and isinstance(source, str) and not self.mean.is_meta:
             self._try_out(size)
         self.train()
 

@@ -51,6 +51,25 @@ def share_steps(folder):
     data = shapes(8, (1, 2))
     for resume in False, True:  # Each call joins the processes by itself.
         pydet.train(tiny("sliding-window"), data, epochs=2, workers=0, out=folder / "run", resume=resume)
+    torch.save(stop_together(folder), folder / f"stops-{os.environ['RANK']}.pt")
+
+
+class StopAtStepThree(pydet.Callback):
+    def on_step(self, state):
+        if state.step == 3:
+            state.stop()
+
+
+def stop_together(folder):
+    """Only the second process has a callback. In the second run no validation is better than the first."""
+    outcomes, own = [], [StopAtStepThree()] if os.environ["RANK"] == "1" else []
+    for name, options in ("asked", {"callbacks": own}), ("patient", {"patience": 2, "tensorboard": True}):
+        model = tiny("yolo")
+        model.merit = lambda _: 0.5
+        data = shapes(8, (1, 2)), shapes(2, (1, 2))
+        result = pydet.train(model, *data, epochs=9, batch=4, workers=0, out=folder / name, **options)
+        outcomes.append((result.history[-1]["step"], model.state_dict()))
+    return outcomes
 
 
 def test_two_processes_take_the_step_of_one_with_the_joint_batch(tmp_path):
@@ -66,6 +85,12 @@ def test_two_processes_take_the_step_of_one_with_the_joint_batch(tmp_path):
         torch.testing.assert_close(shared[2], figures, rtol=1e-3, atol=1e-4)
         assert shared[2]["images"] == 5
     assert pydet.load(tmp_path / "run/best.safetensors").kind == "sliding-window"
+
+    first, second = (torch.load(tmp_path / f"stops-{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert [steps for steps, _ in first] == [3, 6]
+    assert len(list(tmp_path.glob("patient/report*"))) == 2
+    assert len(list(tmp_path.glob("patient/tensorboard/*"))) == 1
 
 
 def run(folder, resume=False):

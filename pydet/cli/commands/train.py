@@ -33,6 +33,9 @@ def train(
     ] = None,
     epochs: Annotated[int | None, Option(min=1, help="The budget, in passes over the data.")] = None,
     minutes: Annotated[float | None, Option(help="The budget, in time.")] = None,
+    patience: Annotated[
+        int | None, Option(min=1, metavar="N", help="Stop after N validations without a better score.")
+    ] = None,
     batch: Annotated[int | None, Option(min=1, help="Pictures in a step, over all processes.")] = None,
     lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
     workers: Annotated[int | None, Option(min=0, max=256, help="Processes that prepare examples.")] = None,
@@ -41,6 +44,7 @@ def train(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder, if not a new one in runs.")
     ] = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also log for TensorBoard.")] = False,
     device: options.Device = None,
     threads: options.Threads = None,
 ) -> int:
@@ -48,7 +52,10 @@ def train(
     from pydet.cli.hardware import choose_hardware, keep_freed_memory
     from pydet.cli.train import Recipe, parse_changes, resumed_recipe, run_folder, train_and_report
     from pydet.data.reading import Contents
+    from pydet.engine.tensorboard_log import check_tensorboard
 
+    if tensorboard:
+        check_tensorboard()  # Now, and not after a long reading of the data.
     settings = parse_changes(changes or [], backbone=backbone, size=size)
     recipe = Recipe(detector, preset, settings, backbone_weights, scratch, start, weights, names)
     hardware = choose_hardware(device, threads)
@@ -68,5 +75,7 @@ def train(
         "lr": lr,
         "seed": seed,
         "hold_out": hold_out,
+        "patience": patience,
+        "tensorboard": tensorboard,
     }
     return train_and_report(model, dataset, folder, workers=workers, device=hardware, resume=resume, **plan)

@@ -1,0 +1,98 @@
+"""A user's code inside a run."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from pydet.detectors.base import Detector
+from pydet.engine import processes
+from pydet.errors import InputError
+
+
+@dataclass
+class TrainingState:
+    """What a callback sees of a run.
+
+    Attributes:
+        history: The rows of the metrics log, with those from before an interruption.
+        is_first: Whether this is the process that writes. Under torchrun every process calls its callbacks.
+        stage: The name of the current stage.
+        step: The gradient steps so far, in all stages.
+        progress: How much of the stage is done, from 0 to 1.
+        losses: The terms of the latest step's loss. On a GPU, reading one waits for that step.
+    """
+
+    model: Detector = field(repr=False)
+    history: list[dict[str, Any]] = field(repr=False)
+    is_first: bool
+    stage: str = ""
+    step: int = 0
+    progress: float = 0.0
+    losses: dict[str, Tensor] = field(default_factory=dict)
+    should_stop: bool = False
+
+    @property
+    def row(self) -> dict[str, Any]:
+        """The latest row of `history`."""
+        return dict(self.history[-1]) if self.history else {}
+
+    def stop(self) -> None:
+        """Takes no more gradient steps, in any process. The run is then scored and saved as usual."""
+        self.should_stop = True
+
+
+class Callback:
+    """Override any of the methods."""
+
+    def on_start(self, state: TrainingState) -> None:
+        """Before the first stage, and again when a run is resumed."""
+
+    def on_step(self, state: TrainingState) -> None:
+        """After each gradient step. The model has its latest weights."""
+
+    def on_report(self, state: TrainingState) -> None:
+        """After each new `state.row`. The model is in evaluation mode, with the averaged weights."""
+
+    def on_end(self, state: TrainingState) -> None:
+        """Once the run has finished. The model has the best weights."""
+
+
+AnyCallback = Callback | Callable[[TrainingState], object]
+
+
+@dataclass
+class _Function(Callback):
+    function: Callable[[TrainingState], object]
+
+    def on_report(self, state: TrainingState) -> None:
+        self.function(state)
+
+
+def as_callbacks(given: Iterable[AnyCallback]) -> list[Callback]:
+    """A plain function is called at each report."""
+    if not isinstance(given, Iterable):
+        raise InputError(f"callbacks must be a list, got {given!r:.60}")
+    callbacks = []
+    for one in given:
+        if isinstance(one, type) or not (isinstance(one, Callback) or callable(one)):
+            raise InputError(f"a callback is a function or an instance of pydet.Callback, got {one!r:.60}")
+        callbacks.append(one if isinstance(one, Callback) else _Function(one))
+    return callbacks
+
+
+class Callbacks:
+    """Calls them in their order. Each process may have other ones."""
+
+    def __init__(self, callbacks: list[Callback], state: TrainingState) -> None:
+        self._callbacks, self.state = callbacks, state
+        own = any(getattr(one.on_step, "__func__", None) is not Callback.on_step for one in callbacks)
+        self.watch_steps = any(processes.from_all(own))
+        """If not, the processes need not wait for each other after each step."""
+
+    def call(self, event: str) -> bool:
+        """Whether any process wants to stop."""
+        for callback in self._callbacks:
+            getattr(callback, event)(self.state)
+        return any(processes.from_all(self.state.should_stop))

@@ -1,0 +1,43 @@
+"""A run's losses and scores, for TensorBoard."""
+
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydet.engine.callbacks import Callback, TrainingState
+from pydet.errors import MissingExtraError
+
+
+def check_tensorboard() -> None:
+    if find_spec("tensorboard") is None:
+        raise MissingExtraError(
+            "a log for TensorBoard needs tensorboard, which comes with the `tensorboard` extra: "
+            'run pip install ".[tensorboard]" in pydet\'s source folder',
+            name="tensorboard",
+        )
+
+
+class TensorBoardLog(Callback, AbstractContextManager):
+    """Each row of the metrics log, against the number of steps."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writer: Any = None
+
+    def on_start(self, state: TrainingState) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # The steps since the last save are taken again, so what was logged for them is hidden.
+        self._writer = SummaryWriter(str(self._folder.absolute()), purge_step=state.step + 1)
+
+    def on_report(self, state: TrainingState) -> None:
+        for name, value in state.row.items():
+            if name.startswith(("loss", "val ")):
+                tag = "loss/total" if name == "loss" else name.replace("val ", "val/", 1)
+                self._writer.add_scalar(tag, value, state.step)
+        self._writer.flush()
+
+    def __exit__(self, *_: object) -> None:
+        if self._writer is not None:
+            self._writer.close()
