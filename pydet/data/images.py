@@ -6,9 +6,9 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor
 from pydet.errors import InputError, detectors_extra
 
 with detectors_extra():
+    import simplejpeg
     from PIL import ExifTags, Image
 
     from pydet.data import bit_depth
@@ -26,9 +27,12 @@ ImageSource = str | os.PathLike | Image.Image | np.ndarray | Tensor
 MAX_PIXELS = 150_000_000
 FINGERPRINT_BYTES = 6
 
+_JPEG_SUFFIXES = (".jpg", ".jpeg")
+_MOST_JPEG_BYTES = 2**26
 _LARGE_JPEG_PIXELS = 4_000_000
 _BYTES_TO_DECODE_A_PIXEL = 16
 _LEAST_OF_MAX_SIDE = 0.75  # JPEGs decode at halves of their size, and the next one takes twice as long.
+_IGNORE_SIZE = ("ignore", None, Image.DecompressionBombWarning, None, 0)
 _EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 # HEIC needs a Pillow plugin. It is listed so that a phone's pictures are reported, not passed over.
@@ -94,6 +98,30 @@ def read_image(source: ImageSource) -> Image.Image:
             return _upright_rgb(image)
 
 
+def read_array(source: ImageSource) -> np.ndarray:
+    """`read_image` as a new uint8 [H,W,3]."""
+    if isinstance(source, str | os.PathLike):
+        with suppress(Exception):  # `read_image` reads what it can, and says what is wrong with the rest.
+            if (pixels := _ordinary_jpeg(Path(source))) is not None:
+                return pixels
+    return np.array(read_image(source))
+
+
+def _ordinary_jpeg(path: Path) -> np.ndarray | None:
+    """The pixels that Pillow gives, in two thirds of the time: they are decoded straight into the array."""
+    # A pipe has no size, and could not be read a second time.
+    if path.suffix.lower() not in _JPEG_SUFFIXES or not 0 < path.stat().st_size < _MOST_JPEG_BYTES:
+        return None
+    data = path.read_bytes()
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    _check_size(width, height)
+    if b"Exif" in data or b"Orientation" in data:
+        with quiet_about_size(), _opened(path) as image:
+            if image.getexif().get(ExifTags.Base.Orientation) in _TO_UPRIGHT:
+                return None
+    return simplejpeg.decode_jpeg(data) if colours in ("YCbCr", "Gray") else None
+
+
 def read_reduced(source: ImageSource, max_side: int) -> tuple[Image.Image, tuple[int, int]]:
     """`read_image` with no side over `max_side`, and its full size. A large JPEG is not decoded whole."""
     if isinstance(source, str | os.PathLike):
@@ -112,7 +140,7 @@ def read_reduced(source: ImageSource, max_side: int) -> tuple[Image.Image, tuple
 
 
 def inspect_image(source: ImageSource) -> Inspection:
-    """Decodes a picture, and raises as `read_image` does. Threads call it within `quiet_about_size`."""
+    """Decodes a picture, and raises as `read_image` does. Call it within `quiet_about_size`."""
     if not isinstance(source, str | os.PathLike):
         pixels = read_image(source)
         return Inspection(pixels.size, 1, _fingerprint(pixels))
@@ -140,10 +168,15 @@ def _fingerprint(pixels: Image.Image) -> bytes:
 
 @contextmanager
 def quiet_about_size() -> Iterator[None]:
-    """Pillow warns of large pictures, but MAX_PIXELS is the limit. Enter it outside any threads."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    """Pillow warns of large pictures, but MAX_PIXELS is the limit."""
+    # Not catch_warnings: a thread that leaves it puts back the filters that another has since changed.
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_SIZE)
+    try:
         yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(_IGNORE_SIZE)
 
 
 @contextmanager

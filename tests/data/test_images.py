@@ -1,5 +1,6 @@
 import io
 import struct
+import warnings
 import zlib
 from unittest.mock import Mock
 
@@ -10,7 +11,7 @@ import torch
 from PIL import ExifTags, Image
 
 from pydet import InputError
-from pydet.data.images import read_image
+from pydet.data.images import quiet_about_size, read_array, read_image
 from pydet.data.sources import files_in
 
 GREY = np.array([[0, 51, 102], [153, 204, 255]], np.uint8)
@@ -22,6 +23,7 @@ DEEP = GREY.astype(np.uint16) * 257
 def read(source):
     image = read_image(source)
     assert image.mode == "RGB"
+    assert np.array_equal(read_array(source), image)
     return np.array(image)
 
 
@@ -94,6 +96,37 @@ def test_lack_of_memory_is_not_blamed_on_the_picture(tmp_path, monkeypatch):
 def test_cmyk_jpeg_is_not_inverted_and_content_outranks_the_suffix(tmp_path):
     Image.new("CMYK", (8, 8), (255, 0, 0, 0)).save(tmp_path / "cyan.png", "JPEG")
     np.testing.assert_allclose(read(tmp_path / "cyan.png")[0, 0], [0, 255, 255], atol=2)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize(
+    "options",
+    [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"exif": Image.Exif().tobytes()}],
+)
+def test_an_ordinary_jpeg_gives_pillows_pixels_without_it(tmp_path, monkeypatch, mode, options):
+    noise = np.random.default_rng(0).integers(256, size=(37, 51, 3), dtype=np.uint8)
+    Image.fromarray(noise).convert(mode).save(tmp_path / "a.jpg", **options)
+    expected = read(tmp_path / "a.jpg")
+    monkeypatch.delattr("pydet.data.images.read_image")
+    assert np.array_equal(read_array(tmp_path / "a.jpg"), expected)
+
+
+def test_a_jpeg_that_is_cut_short_is_refused_as_an_array_too(tmp_path):
+    Image.effect_noise((64, 64), 50).save(path := tmp_path / "a.jpg")
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(InputError, match=r"a\.jpg: image file is truncated"):
+        read_array(path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_readers_that_overlap_leave_the_warning_filters_as_they_were():
+    before, first, second = list(warnings.filters), quiet_about_size(), quiet_about_size()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    warnings.warn("too large", Image.DecompressionBombWarning, stacklevel=1)
+    second.__exit__(None, None, None)
+    assert warnings.filters == before
 
 
 def test_transparency_shows_white(tmp_path):
