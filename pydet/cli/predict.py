@@ -1,21 +1,20 @@
 """`pydet predict`: pictures, folders and videos in; a report, drawings, labels and crops out."""
 
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pydet.cli.messages import USER_ERROR, complain
 from pydet.cli.results import Results
-from pydet.data.images import read_image
+from pydet.data.images import read_array
 from pydet.data.read_ahead import decoders_for, mapped_ahead
-from pydet.data.sources import files_in
-from pydet.data.video import Video, is_camera, is_video
+from pydet.data.sources import Picture, files_in
+from pydet.data.video import Frame, Video, is_camera, is_video
 from pydet.detectors import Detector
 from pydet.errors import InputError, detectors_extra
 from pydet.structures import Detections
@@ -24,7 +23,12 @@ with detectors_extra():
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-Key = TypeVar("Key")
+
+class _Still(NamedTuple):
+    """A picture's file, in the place of a video's `Frame`."""
+
+    path: Path
+    image: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,21 +39,13 @@ class Search:
     options: dict[str, Any]
     landmarks: Detector | None
 
-    def __call__(
-        self, pictures: Iterable[tuple[Key, np.ndarray]]
-    ) -> Iterator[tuple[Key, np.ndarray, Detections]]:
-        waiting: deque[tuple[Key, np.ndarray]] = deque()
-
-        def images() -> Iterator[np.ndarray]:
-            for picture in pictures:
-                waiting.append(picture)
-                yield picture[1]
-
-        for found in self.model.stream(images(), **self.options):
-            key, image = waiting.popleft()
+    def __call__(self, frames: Iterable[Frame | _Still], is_live: bool = False) -> Iterator[Detections]:
+        pictures = (Picture(frame.image, frame) for frame in frames)
+        for found in self.model.stream(pictures, read_ahead=not is_live, **self.options):
             if self.landmarks is not None:  # The detections keep their boxes, classes and scores.
-                found = replace(found, keypoints=self.landmarks.predict(image, boxes=found)[0].keypoints)
-            yield key, image, found.to("cpu")
+                (placed,) = self.landmarks.predict(found.frame.image, boxes=found)
+                found = replace(found, keypoints=placed.keypoints)
+            yield found.to("cpu")
 
 
 def gather_files(sources: Sequence[Path], recursive: bool) -> list[Path]:
@@ -76,14 +72,12 @@ def predict_each(search: Search, files: Sequence[Path], every: int, results: Res
                 for path in alike:
                     _predict_video(search, path, every, results, bar, fail)
             else:
-                for path, image, found in search(_readable(alike, decoders_for(search.model.device), fail)):
-                    results.add_picture(path, image, found)
+                for found in search(_readable(alike, decoders_for(search.model.device), fail)):
+                    results.add_picture(found.frame.path, found.frame.image, found)
     return USER_ERROR if failures else 0
 
 
-def _readable(
-    paths: Iterable[Path], threads: int, fail: Callable[[Exception], None]
-) -> Iterator[tuple[Path, np.ndarray]]:
+def _readable(paths: Iterable[Path], threads: int, fail: Callable[[Exception], None]) -> Iterator[_Still]:
     for outcome in mapped_ahead(_read, paths, threads, batch=1):
         if isinstance(outcome, InputError):
             fail(outcome)
@@ -91,9 +85,9 @@ def _readable(
             yield outcome
 
 
-def _read(path: Path) -> tuple[Path, np.ndarray] | InputError:
+def _read(path: Path) -> _Still | InputError:
     try:
-        return path, np.array(read_image(path))
+        return _Still(path, read_array(path))
     except InputError as error:
         return error
 
@@ -105,11 +99,18 @@ def _predict_video(
         video = Video(path)
     except InputError as error:
         return fail(error)
+
+    def readable_frames() -> Iterator[Frame]:
+        try:
+            yield from video.frames(every)
+        except InputError as error:
+            fail(error)
+
     task = bar.add_task("Frames", total=video.length)
     with video, results.of_video(path, video) as add_frame:
-        for frame, _, found in search((frame, frame.image) for frame in video.frames(every)):
-            add_frame(frame, found)
-            bar.update(task, completed=frame.number + 1)
+        for found in search(readable_frames(), is_camera(path)):
+            add_frame(found.frame, found)
+            bar.update(task, completed=found.frame.number + 1)
     bar.remove_task(task)
 
 

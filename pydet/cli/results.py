@@ -68,9 +68,9 @@ class Results:
                 next(frames)
 
             yield add_frame
-        if not self.as_json:
+        if (total := next(frames)) and not self.as_json:
             objects = f"up to {_counted(most)} in a frame" if most else _counted(most)
-            _print_summary(path, f"{next(frames)} frames, {objects}", drawing)
+            _print_summary(path, f"{total} frames, {objects}", drawing)
 
     def _keep(self, source: Path | np.ndarray, image: np.ndarray, found: Detections, stem: str) -> None:
         if self.labels is not None:

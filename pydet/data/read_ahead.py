@@ -19,26 +19,37 @@ _MOST_DECODERS = 8
 
 
 def decoders_for(device: torch.device) -> int:
-    """A network on the CPU needs most of the threads itself."""
+    """They work only as fast as pictures are taken, so they leave a slow network its cores."""
     threads = torch.get_num_threads()
-    return (threads + 2) // 4 if device.type == "cpu" else min(_MOST_DECODERS, threads)
+    return 0 if device.type == "cpu" and threads == 1 else min(_MOST_DECODERS, threads)
 
 
 def mapped_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int, batch: int
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    batch: int,
+    set_up: Callable[[], None] | None = None,
 ) -> Iterator[Result]:
-    """`map`, with a batch or more of results in the making. Only the caller's thread reads `items`."""
+    """`map`, with a batch or more of results in the making. Only the caller's thread reads `items`.
+
+    Args:
+        set_up: Each new thread calls it first.
+    """
     if threads == 0:
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads, initializer=set_up)
+    try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > max(threads, batch):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def decoded_ahead(samples: Iterable[Sample], threads: int, batch: int) -> Iterator[Sample]:

@@ -1,5 +1,6 @@
 """Fits a picture to a network's input, and maps coordinates back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -33,12 +34,21 @@ class Placement:
 
     def boxes_in_original(self, boxes: Tensor) -> Tensor:
         """Maps xyxy boxes [N,4] of the network's input to the picture, and clips them to it."""
-        corners = self.points_in_original(boxes.unflatten(1, (2, 2)))
-        return corners.clamp(min=0).minimum(self._like(boxes)[0]).flatten(1)
+        return boxes_in_originals(boxes.unsqueeze(0), [self])[0]
 
     def _like(self, points: Tensor) -> Tensor:
-        pairs = torch.tensor([self.original_size, self.size, self.corner], dtype=points.dtype)
-        return pairs.to(points.device, non_blocking=points.is_cuda)
+        return _sent_to(points, [self.original_size, self.size, self.corner])
+
+
+def boxes_in_originals(boxes: Tensor, placements: Sequence[Placement]) -> Tensor:
+    """`boxes_in_original` for a batch [B,N,4]."""
+    rows = [[2 * place.original_size, 2 * place.size, 2 * place.corner] for place in placements]
+    original_size, size, corner = _sent_to(boxes, rows).chunk(3, dim=1)
+    return ((boxes - corner) * (original_size / size)).clamp_(min=0).minimum(original_size)
+
+
+def _sent_to(like: Tensor, values: Sequence[object]) -> Tensor:
+    return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=like.is_cuda)
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ class InputFormat:
         """From bytes [C,H,W] to float32 in 0 to 1. Only the CPU has a kernel for bytes."""
         batch = as_batch(pixels if pixels.is_cpu else pixels.float())
         resized = F.interpolate(batch, size, mode="bilinear", antialias=self.antialias)[0]
-        return resized / 255 if pixels.is_cpu else resized.round_().div_(255)
+        return (resized.float() if pixels.is_cpu else resized.round_()).div_(255)
 
     def place(self, original_size: tuple[int, int]) -> Placement:
         """Where `fit` puts a picture of this (width, height)."""

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pydet.data.images import IMAGE_SUFFIXES, MAX_PIXELS, ImageSource, each_source, read_image
+from pydet.data.images import IMAGE_SUFFIXES, MAX_PIXELS, ImageSource, each_source, read_array
 from pydet.data.read_ahead import mapped_ahead
-from pydet.data.video import VIDEO_SUFFIXES, Frame, Video, is_video
+from pydet.data.video import VIDEO_SUFFIXES, Video, is_camera, is_video
 from pydet.errors import InputError
 
 
@@ -23,12 +23,12 @@ class Picture:
 
     Attributes:
         image: Any image. From `read_pictures` on, it is upright RGB: uint8 [3,H,W].
-        frame: Its place in a video.
+        frame: Its `Frame` in a video, or whatever else should come back as its result's `frame`.
         boxes: What the caller gave with it: proposals, or objects to put landmarks on.
     """
 
     image: Any
-    frame: Frame | None = None
+    frame: Any = None
     boxes: Any = None
 
 
@@ -36,14 +36,21 @@ Source = ImageSource | Iterable[ImageSource | Picture]
 
 
 def read_pictures(source: Source, recursive: bool, every: int, threads: int, batch: int) -> Iterator[Picture]:
-    """Lazily. An iterator is never read ahead: it may be live, or write each picture over the last."""
+    """Lazily. The `threads` decode files ahead."""
     entries = (entry for given in each_source(source) for entry in _unpacked(given, recursive))  # type: ignore[arg-type]
     for kind, alike in groupby(entries, key=_kind):
         if kind == "video":
             yield from (picture for path in alike for picture in _frames(path, every))
         else:
-            is_ahead = kind == "file" and not isinstance(source, Iterator)
-            yield from mapped_ahead(_read, alike, threads if is_ahead else 0, batch)
+            yield from mapped_ahead(_read, alike, threads if kind == "file" else 0, batch)
+
+
+def is_live(source: Source) -> bool:
+    """Whether reading ahead could do harm, as with an iterator that writes each picture over the last."""
+    entries = each_source(source)  # type: ignore[arg-type]
+    if not isinstance(entries, list | tuple | set):
+        return not isinstance(entries, np.ndarray | Tensor)
+    return any(isinstance(entry, str | os.PathLike) and is_camera(entry) for entry in entries)
 
 
 def files_in(folder: Path, recursive: bool) -> list[Path]:
@@ -71,7 +78,7 @@ def read_pixels(source: ImageSource) -> Tensor:
         if not source.is_cpu and source.is_floating_point() and ((source >= 0) & (source <= 1)).all():
             return source.detach().float().mul(255).round_().to(torch.uint8)
     if not (isinstance(source, np.ndarray) and _is_plain_rgb(source)):
-        source = np.array(read_image(source))
+        source = read_array(source)
     return torch.from_numpy(source).permute(2, 0, 1)
 
 
@@ -96,8 +103,9 @@ def _kind(entry: Any) -> str:
 
 
 def _read(entry: ImageSource | Picture) -> Picture:
-    picture = entry if isinstance(entry, Picture) else Picture(entry)
-    return replace(picture, image=read_pixels(picture.image))
+    if isinstance(entry, Picture):
+        return replace(entry, image=read_pixels(entry.image))
+    return Picture(read_pixels(entry))
 
 
 def _frames(path: str | os.PathLike[str], every: int) -> Iterator[Picture]:

@@ -15,12 +15,21 @@ from pydet import defaults
 from pydet._private_torch import assert_on_device
 from pydet.data.classes import find_classes
 from pydet.data.read_ahead import decoders_for
-from pydet.data.resizing import InputFormat
-from pydet.data.sources import Picture, Source, read_pictures
+from pydet.data.resizing import InputFormat, Placement
+from pydet.data.sources import Picture, Source, is_live, read_pictures
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.limits import NO_LIMIT, check_limits
 from pydet.detectors.modes import evaluating
-from pydet.detectors.pipeline import Choice, Finder, Request, each_result, in_batches, in_tiles, labels_of
+from pydet.detectors.pipeline import (
+    Choice,
+    Finder,
+    Request,
+    each_result,
+    in_batches,
+    in_tiles,
+    labels_of,
+    mapped_back,
+)
 from pydet.detectors.stages import Stage
 from pydet.detectors.suppression import best_detections
 from pydet.detectors.tiles import tile_shape
@@ -71,9 +80,13 @@ class Detector(nn.Module):
 
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
         """Finds the objects in a batch [B,C,H,W] of values in 0 to 1, in the pixels of that batch."""
+        return self.best_candidates(images, conf=conf, iou=iou, max_det=max_det)
+
+    def best_candidates(self, images: Tensor, **options: Any) -> list[Detections]:
+        """The `candidates` that NMS leaves. It takes the options of `best_detections`."""
         boxes, scores = self.candidates(images)
-        with record_function("post-processing"):
-            return best_detections(boxes, scores, self.classes, conf=conf, iou=iou, max_det=max_det)
+        with nullcontext() if self._is_frozen else record_function("post-processing"):
+            return best_detections(boxes, scores, self.classes, **options)
 
     def stream(
         self,
@@ -89,6 +102,7 @@ class Detector(nn.Module):
         tile: int | tuple[int, int] | None = None,
         recursive: bool = False,
         every: int = 1,
+        read_ahead: bool | None = None,
     ) -> Iterator[Detections]:
         """Finds the objects in each picture or frame, best first, in the pixels of the upright original.
 
@@ -108,14 +122,19 @@ class Detector(nn.Module):
             tile: Also search overlapping tiles of this side or (height, width), in the picture's pixels.
             recursive: Also read the folders inside a folder.
             every: Take one frame of a video in so many.
+            read_ahead: Whether later pictures may be read before a result is taken, to keep all threads busy.
+                By default they may, but not from an iterator or a camera, which can be live.
         """
         check_limits(conf, iou, max_det, batch)
         if every < 1:
             raise InputError(f"every must be at least 1, got {every}")
-        request = Request(conf, iou, self.format_at(size), batch)
+        read_ahead = not is_live(images) if read_ahead is None else read_ahead
+        request = Request(conf, iou, self.format_at(size), batch, read_ahead)
         labels = None if classes is None else labels_of(classes, self.classes)
         find: Finder = self.find if tile is None else partial(in_tiles, self.find, tile_shape(tile))
-        pictures = read_pictures(images, recursive, every, decoders_for(self.device), batch)
+        pictures = read_pictures(
+            images, recursive, every, decoders_for(self.device) if read_ahead else 0, batch
+        )
         return map(Choice(labels, iou if agnostic else None, max_det), each_result(find, pictures, request))
 
     def predict(self, images: Source, **options: Any) -> list[Detections]:
@@ -124,7 +143,13 @@ class Detector(nn.Module):
 
     def find(self, pictures: Iterable[Picture], request: Request) -> Iterator[Detections]:
         """The step of `stream` that differs between detectors: from decoded pictures to all their objects."""
-        detect = partial(self.detect, conf=request.conf, iou=request.iou, max_det=NO_LIMIT)
+        limits: dict[str, Any] = {"conf": request.conf, "iou": request.iou, "max_det": NO_LIMIT}
+
+        def detect(images: Tensor, placements: Sequence[Placement]) -> list[Detections]:
+            if type(self).detect is Detector.detect:  # Padded boxes are mapped back a batch at a time.
+                return self.best_candidates(images, placements=placements, **limits)
+            return mapped_back(self.detect(images, **limits), placements)
+
         fitted = (request.input_format.fit(picture.image) for picture in pictures)
         return in_batches(partial(self.infer, detect), fitted, request.batch)
 

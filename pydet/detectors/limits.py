@@ -30,7 +30,9 @@ def cut_to(max_det: int | None, found: Detections) -> Detections:
 
 def is_crowded(found: Detections, proposals: int) -> bool:
     """Whether there are so many objects that some will have had no proposal, as each takes several."""
-    return int((found.scores > _LIKELY_FROM_SCORE).sum()) * _PROPOSALS_FOR_AN_OBJECT > proposals
+    room = proposals / _PROPOSALS_FOR_AN_OBJECT
+    # The length comes first, since the sum makes a GPU wait.
+    return len(found) > room and int((found.scores > _LIKELY_FROM_SCORE).sum()) > room
 
 
 def warn_of_few_proposals(proposals: int) -> None:

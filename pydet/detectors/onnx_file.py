@@ -16,25 +16,27 @@ from pydet.detectors.base import Detector
 from pydet.detectors.landmarks.model import Landmarks
 from pydet.detectors.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
 from pydet.detectors.optimized import Frozen
+from pydet.detectors.scheduler import Scheduler
 from pydet.errors import InputError, cause_of
-from pydet.nn.onnx_runtime import open_session, run_session
+from pydet.nn.onnx_runtime import Graph
 from pydet.structures import Detections
 
 
 def load_onnx(path: Path) -> Detector:
-    graph = path.read_bytes()  # From bytes, the runtime opens no other file that the graph may name.
+    # From bytes, the runtime opens no other file that the graph may name.
+    graph = Graph(path.read_bytes(), torch.get_num_threads())
     try:
-        session = open_session(graph, torch.get_num_threads())
+        metadata = graph.session.get_modelmeta()
     except MemoryError:
         raise
     except Exception as error:  # The runtime has many exception types.
         raise InputError(f"{path}: not a usable ONNX file ({cause_of(error)})") from error
-    if (metadata := session.get_modelmeta()).producer_name != "pydet":
+    if metadata.producer_name != "pydet":
         raise InputError(f"{path}: only ONNX files from `pydet export` can be loaded")
     try:
         facts = {key: json.loads(value) for key, value in metadata.custom_metadata_map.items()}
         kind = _Points if "points" in facts else _Detections if "conf" in facts else _OnnxModel
-        return kind(session, facts)
+        return kind(graph, facts)
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path}: its metadata is damaged ({cause_of(error)})") from error
 
@@ -44,11 +46,12 @@ class _OnnxModel(Frozen):
 
     kind = "ONNX"
 
-    def __init__(self, session: Any, facts: Mapping[str, Any]) -> None:
-        _, channels, height, width = session.get_inputs()[0].shape
+    def __init__(self, graph: Graph, facts: Mapping[str, Any]) -> None:
+        _, channels, height, width = graph.session.get_inputs()[0].shape
         input_format = InputFormat((height, width), channels, 1, facts["letterbox"], facts["antialias"])
         Detector.__init__(self, facts["classes"], input_format)
-        self._session, self._facts = session, facts
+        self._graph, self._facts = graph, facts
+        vars(self)["find"] = Scheduler(self.find, torch.get_num_threads())
         self.trained_on = fingerprints_in(facts.get("trained_on"))
 
     def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
@@ -59,7 +62,7 @@ class _OnnxModel(Frozen):
         return wanted
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        boxes, scores = run_session(self._session, images)
+        boxes, scores = self._graph(images)
         return boxes, scores
 
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
@@ -84,7 +87,7 @@ class _Detections(_OnnxModel):
                 "export it without NMS to choose them later",
                 stacklevel=2,
             )
-        boxes, scores, labels, counts, *cut = run_session(self._session, images)
+        boxes, scores, labels, counts, *cut = self._graph(images)
         limit = self._facts.get("max_det", boxes.shape[1])  # Earlier files show theirs only by their length.
         if (cut[0] if cut else counts >= (limit or NO_LIMIT)).any():
             warnings.warn(f"the file keeps only {limit} detections a picture", stacklevel=2)
@@ -99,10 +102,10 @@ class _Points(_OnnxModel, Landmarks):
 
     detect = Landmarks.detect
 
-    def __init__(self, session: Any, facts: Mapping[str, Any]) -> None:
-        super().__init__(session, facts)
+    def __init__(self, graph: Graph, facts: Mapping[str, Any]) -> None:
+        super().__init__(graph, facts)
         self.settings = SimpleNamespace(points=tuple(facts["points"]))
 
     def forward(self, images: Tensor) -> Tensor:
-        scores, points = run_session(self._session, images)
+        scores, points = self._graph(images)
         return torch.cat([scores.logit().unsqueeze(1), points.flatten(1)], dim=1)

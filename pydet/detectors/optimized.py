@@ -10,11 +10,15 @@ from torch.nn.utils import fuse_conv_bn_eval
 from pydet.data.dataset import Dataset
 from pydet.data.sources import Source
 from pydet.detectors.base import Detector
+from pydet.detectors.rcnn.proposal_detector import ProposalDetector
+from pydet.detectors.scheduler import Scheduler
 from pydet.errors import InputError
 from pydet.files import cache_folder
 from pydet.nn import ConvBlock
 from pydet.nn.onnx_runtime import OnRuntime
 from pydet.structures import Detections, Sample
+
+_FEW_WEIGHTS = 1_000_000
 
 
 class Frozen(Detector):
@@ -60,9 +64,7 @@ class Optimized(Frozen):
         return self._model.detect(self._model.as_input(images), conf=conf, iou=iou, max_det=max_det)
 
     def stream(self, images: Source, **options: Any) -> Iterator[Detections]:
-        results = self._model.stream(images, **options)
-        is_all_on_runtime = self.device.type == "cpu" and "candidates" in self._model.networks
-        return _on_one_torch_thread(results) if is_all_on_runtime else results
+        return self._model.stream(images, **options)
 
     def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
         return self._model.predict_samples(samples, **limits)
@@ -77,29 +79,16 @@ class Optimized(Frozen):
         return self._model.merit(figures)
 
 
-def _on_one_torch_thread(results: Iterator[Detections]) -> Iterator[Detections]:
-    """torch's threads spin after each small step around the network, and would take the runtime's cores."""
-    while True:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            found = next(results, None)
-        finally:
-            torch.set_num_threads(threads)
-        if found is None:
-            return
-        yield found
-
-
 def _onto_onnx_runtime(model: Detector, cache: bool) -> None:
+    folder, on_torch = cache_folder() / "graphs" if cache else None, set(model.parameters())
     for name in model.networks:
         path, _, method = name.rpartition(".")
         owner = model.get_submodule(path)
-        setattr(
-            owner,
-            method,
-            OnRuntime(owner, getattr(owner, method), cache_folder() / "graphs" if cache else None),
-        )
+        setattr(owner, method, OnRuntime(owner, getattr(owner, method), folder))
+        on_torch -= set(owner.parameters())
+    if model.networks:
+        has_work = isinstance(model, ProposalDetector) or sum(map(Tensor.numel, on_torch)) > _FEW_WEIGHTS
+        vars(model)["find"] = Scheduler(model.find, torch.get_num_threads(), torch_has_work=has_work)
 
 
 def _fuse_norms(model: Detector) -> None:

@@ -14,6 +14,7 @@ from pydet.data.classes import find_classes
 from pydet.data.resizing import InputFormat, Placement, as_batch
 from pydet.data.sources import Picture
 from pydet.detectors.limits import cut_to
+from pydet.detectors.suppression import true_places
 from pydet.detectors.tiles import lay_tiles, merge_tiles
 from pydet.errors import InputError
 from pydet.structures import Detections
@@ -28,6 +29,7 @@ class Request:
     iou: float
     input_format: InputFormat
     batch: int
+    read_ahead: bool
 
 
 class Finder(Protocol):
@@ -85,7 +87,8 @@ def in_tiles(
         if len(tiles) == 1:
             yield from find([picture], request)
             continue
-        views = list(find([*(Picture(tile.of(picture.image)) for tile in tiles), picture], request))
+        seen = [*(Picture(tile.of(picture.image)) for tile in tiles), picture]
+        views = list(find(seen, replace(request, read_ahead=True)))
         *parts, whole = (found.to("cpu") for found in views)  # Merging is many small steps.
         yield merge_tiles(tiles, parts, whole, request.iou).to(views[0].boxes.device)
 
@@ -96,8 +99,8 @@ def in_batches(
     """Runs `detect` on batches of (pixels, placement, further arguments) whose pixels are alike."""
     for _, alike in groupby(fitted, key=lambda fit: (fit[0].shape, fit[0].device)):
         while chunk := list(islice(alike, batch)):
-            inputs, placements, *more = zip(*chunk, strict=True)
-            yield from _visible(list(map(_in_original, detect(stacked(inputs), *more), placements)))
+            inputs, *more = zip(*chunk, strict=True)
+            yield from detect(stacked(inputs), *more)
 
 
 def stacked(images: Sequence[Tensor]) -> Tensor:
@@ -107,18 +110,15 @@ def stacked(images: Sequence[Tensor]) -> Tensor:
     return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
 
 
+def mapped_back(batch: Sequence[Detections], placements: Sequence[Placement]) -> list[Detections]:
+    """In the pictures' pixels, without the boxes that lie wholly outside. A GPU is waited for once."""
+    batch = list(map(_in_original, batch, placements))
+    masks = [has_area(found.boxes) for found in batch]
+    counts = torch.stack([mask.sum() for mask in masks]).tolist()
+    with torch.inference_mode(False):  # The caller may want to change its results in place.
+        return [found[kept] for found, kept in zip(batch, map(true_places, masks, counts), strict=True)]
+
+
 def _in_original(found: Detections, placement: Placement) -> Detections:
     keypoints = None if found.keypoints is None else placement.points_in_original(found.keypoints)
     return replace(found, boxes=placement.boxes_in_original(found.boxes), keypoints=keypoints)
-
-
-def _visible(batch: list[Detections]) -> list[Detections]:
-    """Without the boxes that lie wholly outside their picture. A GPU is asked once for the whole batch."""
-    masks = [has_area(found.boxes) for found in batch]
-    if masks[0].is_cpu:
-        return [found[mask] for found, mask in zip(batch, masks, strict=True)]
-    counts = torch.stack([mask.sum() for mask in masks]).tolist()
-    return [
-        found[mask.to(torch.uint8).argsort(descending=True, stable=True)[:count]]
-        for found, mask, count in zip(batch, masks, counts, strict=True)
-    ]

@@ -7,44 +7,90 @@ import torch
 from torch import Tensor
 
 from pydet import ops
+from pydet.data.resizing import Placement, boxes_in_originals
 from pydet.structures import Detections
+from pydet.structures.boxes import has_area
+
+_USUAL_MOST_SURVIVORS = 2048
 
 
-def survivors(boxes: Tensor, scores: Tensor, conf: float, iou: float, length: int) -> Tensor:
-    """[B,length], best first: the places in `scores.flatten(1)` of the candidates that stay, and then -1.
+def survivors(
+    boxes: Tensor, scores: Tensor, conf: float, iou: float, length: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The candidates that stay, best first.
 
     Args:
         boxes: [B,N,4] or, where each class has a box of its own, [B,N,C,4].
         scores: [B,N,C].
+
+    Returns:
+        Their rows in `boxes.flatten(1, -2)` and their labels, each [B,length] and padded with -1; and how
+        many each picture has.
     """
     limits: dict[str, Any] = {"score_threshold": conf, "max_det": length}
-    if boxes.ndim == 4:
-        labels = torch.arange(scores.shape[2], device=scores.device).expand_as(scores).flatten(1)
-        return ops.nms_padded(boxes.flatten(1, 2), scores.flatten(1), iou, labels=labels, **limits)[0]
-    index, labels, _ = ops.nms_padded(boxes, scores, iou, **limits)
-    return (index * scores.shape[2] + labels).where(index >= 0, -1)
+    if boxes.ndim == 3:
+        return ops.nms_padded(boxes, scores, iou, **limits)
+    labels = torch.arange(scores.shape[2], device=scores.device).expand_as(scores).flatten(1)
+    return ops.nms_padded(boxes.flatten(1, 2), scores.flatten(1), iou, labels=labels, **limits)
 
 
-def gathered(boxes: Tensor, scores: Tensor, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The boxes, scores and labels at those places. Padding has the label -1."""
-    class_count, place = scores.shape[2], places.clamp(min=0)
-    rows = place if boxes.ndim == 4 else place // class_count
+def gathered(boxes: Tensor, scores: Tensor, rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The survivors' boxes and scores. Padding gets those of the first candidate."""
+    rows = rows.clamp(min=0)
+    places = rows if boxes.ndim == 4 else labels.clamp(min=0).add(rows, alpha=scores.shape[2])
     return (
         boxes.flatten(1, -2).gather(1, rows.unsqueeze(2).expand(-1, -1, 4)),
-        scores.flatten(1).gather(1, place),
-        (place % class_count).where(places >= 0, -1),
+        scores.flatten(1).gather(1, places),
     )
 
 
 def best_detections(
-    boxes: Tensor, scores: Tensor, classes: Sequence[str], *, conf: float, iou: float, max_det: int
+    boxes: Tensor,
+    scores: Tensor,
+    classes: Sequence[str],
+    *,
+    conf: float,
+    iou: float,
+    max_det: int,
+    placements: Sequence[Placement] | None = None,
 ) -> list[Detections]:
-    """The survivors without their padding."""
-    # Short padding saves a CPU much work. A GPU would have to wait to learn how short it can be.
-    most = int((scores > conf).count_nonzero()) if scores.is_cpu else scores[0].numel()
-    places = survivors(boxes, scores, conf, iou, min(max_det, most, scores[0].numel()))
-    boxes, scores, labels = gathered(boxes, scores, places)
-    return [
-        Detections(boxes[image, :count], scores[image, :count], labels[image, :count], classes)
-        for image, count in enumerate((labels >= 0).sum(dim=1).tolist())
-    ]
+    """The survivors without their padding. A GPU is waited for once, when all else is done.
+
+    Args:
+        placements: Map the boxes back to these pictures, and drop those that lie wholly outside.
+    """
+    rows, labels = _padded_survivors(boxes, scores, conf, iou, max_det)
+    boxes, scores = gathered(boxes, scores, rows, labels)
+    is_kept = labels >= 0
+    if placements is not None:
+        boxes = boxes_in_originals(boxes, placements)
+        is_kept &= has_area(boxes)
+    counts = is_kept.sum(dim=1).tolist()
+    kept = true_places(is_kept.flatten(), sum(counts))
+    with torch.inference_mode(False):  # The caller may want to change its results in place.
+        parts = [
+            values.flatten(0, 1).index_select(0, kept).split_with_sizes(counts)
+            for values in (boxes, scores, labels)
+        ]
+    return [Detections(boxes, scores, labels, classes) for boxes, scores, labels in zip(*parts, strict=True)]
+
+
+def true_places(mask: Tensor, count: int) -> Tensor:
+    """`nonzero` for a mask [N] whose count is known, so that a GPU need not be asked for it again."""
+    if mask.is_cpu:
+        return mask.nonzero().flatten()
+    return mask.to(torch.uint8).argsort(descending=True, stable=True)[:count]
+
+
+def _padded_survivors(
+    boxes: Tensor, scores: Tensor, conf: float, iou: float, max_det: int
+) -> tuple[Tensor, Tensor]:
+    """Short padding saves a CPU much work. A GPU would have to wait to learn how short it can be."""
+    longest = min(max_det, scores.shape[1] * scores.shape[2])
+    if not scores.is_cpu:
+        return survivors(boxes, scores, conf, iou, longest)[:2]
+    for length in min(longest, _USUAL_MOST_SURVIVORS), longest:
+        rows, labels, counts = survivors(boxes, scores, conf, iou, length)
+        if (most := max(counts.tolist(), default=0)) < length or length == longest:
+            break
+    return rows[:, :most], labels[:, :most]

@@ -62,9 +62,10 @@ class _Detections(_Candidates):
         candidates = scores.shape[1] * scores.shape[2]
         slots = _columns_in_use((scores > self.conf).any(dim=2))  # In ONNX, NMS sorts all that it is given.
         boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
-        places = survivors(boxes, scores, self.conf, self.iou, candidates)
-        used = _columns_in_use(places >= 0)
-        boxes, scores, labels = gathered(boxes, scores, places.index_select(1, used))
+        rows, labels, _ = survivors(boxes, scores, self.conf, self.iou, candidates)
+        used = _columns_in_use(rows >= 0)
+        rows, labels = rows.index_select(1, used), labels.index_select(1, used)
+        boxes, scores = gathered(boxes, scores, rows, labels)
 
         boxes = ops.clip_boxes_to_image(boxes, (images.shape[2], images.shape[3]))
         found = (labels >= 0) & (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])

@@ -24,6 +24,8 @@ _MOST_SHAPES = 12
 _MOST_CACHED_FILES = 32
 _TOLERANCE = 1e-3
 _EXPORTING = threading.Lock()  # torch's exporter has global state.
+_OPENING = threading.Lock()
+_OWN = threading.local()
 
 
 def open_session(graph: bytes, threads: int) -> Any:
@@ -37,9 +39,33 @@ def open_session(graph: bytes, threads: int) -> Any:
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-def run_session(session: Any, batch: Tensor) -> list[Tensor]:
-    outputs = session.run(None, {session.get_inputs()[0].name: batch.contiguous().numpy(force=True)})
-    return list(map(torch.from_numpy, outputs))
+def limit_own_threads(threads: int) -> None:
+    """From now on, a graph that this thread runs gets so many threads, with this one."""
+    _OWN.threads = threads
+
+
+class Graph:
+    """A serialised network with one input. Any number of threads may run it at once."""
+
+    def __init__(self, data: bytes, threads: int) -> None:
+        self._data, self._threads = data, threads
+        self._sessions: dict[int, Any] = {}
+
+    @property
+    def session(self) -> Any:
+        threads = getattr(_OWN, "threads", self._threads)
+        if threads not in self._sessions:
+            with _OPENING:
+                self._sessions[threads] = self._sessions.get(threads) or open_session(self._data, threads)
+        return self._sessions[threads]
+
+    def __call__(self, batch: Tensor) -> list[Tensor]:
+        session = self.session
+        outputs = session.run(None, {session.get_inputs()[0].name: batch.contiguous().numpy(force=True)})
+        return list(map(torch.from_numpy, outputs))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sessions": {}}
 
 
 class _Traced(nn.Module):
@@ -63,48 +89,52 @@ class OnRuntime:
     def __init__(self, owner: nn.Module, function: Function, cache: Path | None) -> None:
         self._traced, self._cache = _Traced(owner, function).eval(), cache
         self._threads = torch.get_num_threads()
-        self._sessions: dict[torch.Size, Any] = {}
+        self._graphs: dict[torch.Size, Graph | None] = {}
 
     def __call__(self, batch: Tensor) -> Sequence[Tensor]:
         batch = batch.permute(0, 2, 3, 1)
-        shape = batch.shape[1:]
-        if shape not in self._sessions and len(self._sessions) < _MOST_SHAPES:
+        count, shape = batch.shape[0], batch.shape[1:]
+        if shape not in self._graphs and len(self._graphs) < _MOST_SHAPES:
             with _EXPORTING, torch.inference_mode(False), torch.no_grad():
-                self._sessions[shape] = self._sessions.get(shape) or self._prepare(shape)
-        if (session := self._sessions.get(shape)) is None or len(batch) == 0:
+                if shape not in self._graphs:
+                    self._graphs[shape] = self._prepare(shape)
+        if (graph := self._graphs.get(shape)) is None or count == 0:
             return self._traced(batch)
-        if len(batch) == 1:
-            return run_session(session, batch)
+        if count == 1:
+            return graph(batch)
         # One at a time, a picture's maps stay in the processor's caches.
-        return list(map(torch.cat, zip(*(run_session(session, one) for one in batch.split(1)), strict=True)))
+        return list(map(torch.cat, zip(*map(graph, batch.split(1)), strict=True)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_sessions": {}}
+        return vars(self) | {"_graphs": {}}
 
-    def _prepare(self, shape: torch.Size) -> Any:
+    def _prepare(self, shape: torch.Size) -> Graph | None:
         example = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0))
         expected = self._traced(example)
         file = self._cache and self._cache / f"{self._digest(shape)}.onnx"
         if file:
             with suppress(Exception):  # An entry that is missing or damaged is made anew.
-                return _checked(open_session(file.read_bytes(), self._threads), example, expected)
+                return _checked(Graph(file.read_bytes(), self._threads), example, expected)
         try:
-            graph = self._export(example)
-            session = _checked(open_session(graph, self._threads), example, expected)
+            data = self._export(example)
+            graph = _checked(Graph(data, self._threads), example, expected)
         except MemoryError:
             raise
         except Exception as error:  # The exporter and the runtime have many exception types.
             warnings.warn(f"a network stays on PyTorch, and is no faster: {cause_of(error)}", stacklevel=3)
             return None
         if file:
-            _store(graph, file)
-        return session
+            _store(data, file)
+        return graph
 
     def _export(self, example: Tensor) -> bytes:
         """By tracing, which takes a tenth of the newer exporter's time."""
         buffer: Any = io.BytesIO()
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # They say that the graph serves one shape.
+            # They say that the graph serves one shape. Other threads' warnings must still get through.
+            for category in torch.jit.TracerWarning, DeprecationWarning, FutureWarning:
+                warnings.simplefilter("ignore", category)
+            warnings.filterwarnings("ignore", module="torch")
             torch.onnx.export(self._traced, (example,), buffer, opset_version=_OPSET, dynamo=False)
         return buffer.getvalue()
 
@@ -118,14 +148,14 @@ class OnRuntime:
         return digest.hexdigest()
 
 
-def _checked(session: Any, example: Tensor, expected: Sequence[Tensor]) -> Any:
-    for actual, wanted in zip(run_session(session, example), expected, strict=True):
+def _checked(graph: Graph, example: Tensor, expected: Sequence[Tensor]) -> Graph:
+    for actual, wanted in zip(graph(example), expected, strict=True):
         if (
             actual.shape != wanted.shape
             or not (actual - wanted).abs().max() <= _TOLERANCE * wanted.abs().max()
         ):
             raise RuntimeError("ONNX Runtime gives other results")
-    return session
+    return graph
 
 
 def _store(graph: bytes, file: Path) -> None:

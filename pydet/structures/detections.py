@@ -31,7 +31,7 @@ class Detections:
     def __post_init__(self) -> None:
         if self.boxes.ndim != 2 or self.boxes.shape[1] != 4:
             raise ValueError(f"boxes must be [N, 4], got {list(self.boxes.shape)}")
-        count = len(self.boxes)
+        count = self.boxes.shape[0]
         for name, values in ("scores", self.scores), ("labels", self.labels):
             if values.shape != (count,):
                 raise ValueError(f"{name} must be [{count}], one for each box, got {list(values.shape)}")
@@ -57,7 +57,7 @@ class Detections:
         return cls(boxes, scores, torch.cat(labels), classes, torch.cat(points) if points else None)
 
     def __len__(self) -> int:
-        return len(self.boxes)
+        return self.boxes.shape[0]
 
     def __getitem__(self, index: int | slice | list[int] | Tensor) -> "Detections":
         if isinstance(index, bool | str):  # `found.names == "dog"` compares a list with a name.
@@ -66,7 +66,7 @@ class Detections:
                 'for a class, write found[[name == "dog" for name in found.names]]'
             )
         rows = torch.arange(len(self), device=self.boxes.device)[index].reshape(-1)
-        return self._map(lambda values: values[rows])
+        return self._map(lambda values: values.index_select(0, rows))
 
     @property
     def names(self) -> list[str]:

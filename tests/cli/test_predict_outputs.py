@@ -73,6 +73,16 @@ def test_a_broken_video_is_named_and_the_rest_goes_on(predict, clip, tmp_path, c
     assert ("broken.mp4" in err, "9 frames, up to 1 red in a frame" in out) == (True, True)
 
 
+def test_a_video_without_a_readable_frame_is_named_and_the_rest_goes_on(predict, clip, tmp_path, capsys):
+    data = clip.read_bytes()
+    start, end = data.index(b"mdat") + 4, data.index(b"moov") - 4
+    (tmp_path / "blank.mp4").write_bytes(data[:start] + bytes(end - start) + data[end:])
+    assert predict(tmp_path / "blank.mp4", clip, "--out", tmp_path / "out") == 2
+    out, err = capsys.readouterr()
+    assert ("blank.mp4: has no frame" in err, "blank.mp4" in out, "9 frames" in out) == (True, False, True)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["clip.mp4"]
+
+
 @pytest.mark.parametrize("format", ["coco", "yolo", "voc", "csv"])
 def test_results_become_a_dataset_and_crops_and_nothing_is_replaced(predict, format, tmp_path):
     for folder in "a", "b":

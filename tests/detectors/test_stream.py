@@ -48,6 +48,20 @@ def test_a_bad_option_is_refused_before_any_picture_is_read(options):
         Fixed().stream("missing.jpg", **options)
 
 
+def test_a_box_in_the_letterboxs_padding_is_dropped():
+    model = Fixed()
+    model.input_format = InputFormat((32, 32), letterbox=True)
+    wide, square = model.predict([np.zeros((20, 64, 3), np.uint8), BLANK], batch=2)
+    assert (wide.boxes.tolist(), len(square)) == ([[40, 18, 60, 20]], 3)
+
+
+def test_thousands_of_objects_all_come_out():
+    corners = 0.5 * torch.cartesian_prod(torch.arange(60), torch.arange(60))
+    model = Fixed()
+    model.candidates = lambda _: (torch.cat([corners, corners + 0.4], dim=1)[None], torch.ones(1, 3600, 1))
+    assert len(model.predict(BLANK)[0]) == 3600
+
+
 def test_an_endless_source_is_read_no_further_than_needed_and_not_kept():
     made = []
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torchvision
 from darknet_files import conv, head, net, write_model
-from tiny_detectors import CLASSES, SETTINGS, shapes, stored, tiny
+from tiny_detectors import CLASSES, SETTINGS, assert_same_detections, shapes, stored, tiny
 
 import pydet
 from benchmarks import training
@@ -118,17 +118,18 @@ def test_every_detector_trains_and_predicts(kind, tmp_path, capsys):
     assert next(model.parameters()).is_cuda
 
 
-def test_pictures_on_the_gpu_stay_there_and_a_batch_waits_twice():
-    model = pydet.load(stored("yolo"))
+@pytest.mark.parametrize("kind", ["yolo", "faster-rcnn", "localizer"])
+def test_pictures_on_the_gpu_stay_there_and_a_batch_waits_once(kind):
+    # Faster R-CNN would look again at a picture that is crowded for its few proposals.
+    model = pydet.load(stored(kind)).with_settings({"proposals": 300} if kind == "faster-rcnn" else {})
     images = torch.stack([to_bytes(sample.image.resize((90, 70))) for sample in shapes(4, (1, 2))])
-    expected = model.predict(images, conf=0.05)
+    expected = model.predict(images)
     model, images = model.cuda(), images.cuda()
     with gpu.waits() as waits:
-        results = model.predict(images, conf=0.05, batch=4)
-    assert (len(waits), results[0].boxes.is_cuda) == (2, True)
-    for found, half, wanted in zip(
-        results, model.optimize().stream(images, conf=0.05), expected, strict=True
-    ):
+        results = model.predict(images, batch=4)
+    assert (len(waits), results[0].boxes.is_cuda) == (1, True), waits
+    for found, half, wanted in zip(results, model.optimize().stream(images), expected, strict=True):
+        assert_same_detections(found.to("cpu"), wanted, pixels=1)  # A GPU resizes in floats.
         best = [float(some.scores[0]) for some in (found, half)]
         assert best == pytest.approx([float(wanted.scores[0])] * 2, abs=0.01)
 

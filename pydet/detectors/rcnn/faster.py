@@ -147,23 +147,26 @@ class FasterRCNN(Detector):
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         return self.head.candidates(self(images), _size(images))
 
-    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
+    def best_candidates(self, images: Tensor, placements: Any = None, **limits: Any) -> list[Detections]:
         """A crowded picture gets more proposals than a preset has. A number that the user chose is kept."""
         counts, size = (self.settings.candidates, self.settings.proposals), _size(images)
         may_grow = any(counts == (preset.candidates, preset.proposals) for preset in PRESETS.values())
         maps, anchor_outputs, proposals = self._first_stage(images, *counts)
-        detect = partial(self.head.detections, image_size=size, conf=conf, iou=iou, max_det=max_det)
-        detections = detect(self.head(maps, proposals))
+        detect = partial(self.head.detections, **limits)
+        detections = detect(self.head(maps, proposals), size, placements=placements)
         for image in range(len(images)):
             before_nms, after_nms = counts
-            own = anchor_outputs.of_image(image)
-            while is_crowded(detections[image], after_nms) and own.likely_count() > after_nms:
+            while is_crowded(detections[image], after_nms):
+                own = anchor_outputs.of_image(image)
+                if own.likely_count() <= after_nms:
+                    break
                 if not may_grow:
                     warn_of_few_proposals(after_nms)
                     break
                 before_nms, after_nms = _CROWD_FACTOR * before_nms, _CROWD_FACTOR * after_nms
                 own_maps = [features[image, None] for features in maps]
-                (detections[image],) = detect(self.head(own_maps, propose(own, size, before_nms, after_nms)))
+                outputs = self.head(own_maps, propose(own, size, before_nms, after_nms))
+                (detections[image],) = detect(outputs, size, placements=placements and [placements[image]])
         return detections
 
     def export_facts(self) -> dict[str, Any]:

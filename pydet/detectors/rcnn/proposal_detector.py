@@ -21,7 +21,7 @@ from pydet.data.training_set import Draw, TrainingSet
 from pydet.detectors.base import Detector
 from pydet.detectors.given_boxes import as_boxes, with_boxes
 from pydet.detectors.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
-from pydet.detectors.pipeline import Request, in_batches
+from pydet.detectors.pipeline import Request, in_batches, mapped_back
 from pydet.detectors.stages import Allowance, Fit
 from pydet.errors import InputError
 from pydet.proposals.cache import cached_search
@@ -121,7 +121,9 @@ class ProposalDetector(Detector, ABC):
         return super().stream(with_boxes(images, proposals, "proposals"), **options)
 
     def find(self, pictures: Iterable[Picture], request: Request) -> Iterator[Detections]:
-        def detect(pixels: Tensor, regions: Sequence[Tensor]) -> list[Detections]:
+        def detect(
+            pixels: Tensor, placements: Sequence[Placement], regions: Sequence[Tensor]
+        ) -> list[Detections]:
             on_device = [boxes.to(pixels.device) for boxes in regions]
             detections = self.detect_in(
                 pixels, on_device, conf=request.conf, iou=request.iou, max_det=NO_LIMIT
@@ -129,7 +131,7 @@ class ProposalDetector(Detector, ABC):
             for found, boxes in zip(detections, regions, strict=True):
                 if len(boxes) == self.search.count and is_crowded(found[found.scores > 0.5], len(boxes)):
                     warn_of_few_proposals(len(boxes))
-            return detections
+            return mapped_back(detections, placements)
 
         fitted = (self._fit(picture.image, picture.boxes, request.input_format) for picture in pictures)
         return in_batches(partial(self.infer, detect), fitted, request.batch)

@@ -1,7 +1,7 @@
 """Fast R-CNN's head (Girshick, 2015), which Faster R-CNN shares: a class and a better box for each region."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -106,11 +106,12 @@ class RegionHead(nn.Module):
         return {"class": Mean(log_loss, count), "box": Mean(self.settings.box_weight * box_loss, count)}
 
     def detections(
-        self, outputs: RegionOutputs, image_size: tuple[int, int], *, conf: float, iou: float, max_det: int
+        self, outputs: RegionOutputs, image_size: tuple[int, int], **options: Any
     ) -> list[Detections]:
+        """It takes the options of `best_detections`."""
         with record_function("post-processing"):
             boxes, scores = self.candidates(outputs, image_size)
-            return best_detections(boxes, scores, self.classes, conf=conf, iou=iou, max_det=max_det)
+            return best_detections(boxes, scores, self.classes, **options)
 
     def candidates(self, outputs: RegionOutputs, image_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """Each region is a candidate in each class, with that class's box: [B,P,C,4] and [B,P,C]."""
