@@ -6,13 +6,13 @@ the maps that the head pools from, and both train at once.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.profiler import record_function
 
+from pydet.data.resizing import Placement
 from pydet.detectors.base import Detector
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.limits import is_crowded, warn_of_few_proposals
@@ -147,13 +147,14 @@ class FasterRCNN(Detector):
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         return self.head.candidates(self(images), _size(images))
 
-    def best_candidates(self, images: Tensor, placements: Any = None, **limits: Any) -> list[Detections]:
+    def best_candidates(
+        self, images: Tensor, placements: Sequence[Placement] | None = None, **limits: Any
+    ) -> list[Detections]:
         """A crowded picture gets more proposals than a preset has. A number that the user chose is kept."""
         counts, size = (self.settings.candidates, self.settings.proposals), _size(images)
         may_grow = any(counts == (preset.candidates, preset.proposals) for preset in PRESETS.values())
         maps, anchor_outputs, proposals = self._first_stage(images, *counts)
-        detect = partial(self.head.detections, **limits)
-        detections = detect(self.head(maps, proposals), size, placements=placements)
+        detections = self.head.detections(self.head(maps, proposals), size, placements=placements, **limits)
         for image in range(len(images)):
             before_nms, after_nms = counts
             while is_crowded(detections[image], after_nms):
@@ -165,8 +166,9 @@ class FasterRCNN(Detector):
                     break
                 before_nms, after_nms = _CROWD_FACTOR * before_nms, _CROWD_FACTOR * after_nms
                 own_maps = [features[image, None] for features in maps]
+                own_place = placements and [placements[image]]
                 outputs = self.head(own_maps, propose(own, size, before_nms, after_nms))
-                (detections[image],) = detect(outputs, size, placements=placements and [placements[image]])
+                (detections[image],) = self.head.detections(outputs, size, placements=own_place, **limits)
         return detections
 
     def export_facts(self) -> dict[str, Any]:
