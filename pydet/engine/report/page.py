@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,7 +49,7 @@ def render(summary: Summary, evaluation: Evaluation, title: str) -> str:
     return templates.get_template("page.html.jinja").render(
         summary,
         title=title,
-        classes=sorted(classes, key=lambda pair: -sum(pair[1]["errors"].values())),
+        classes=sorted(classes, key=lambda pair: pair[1]["correct"] - pair[1]["objects"] - pair[1]["wrong"]),
         matrix=_matrix(summary),
         confused=[cell for cell in summary["confusion"] if len(_classes_of(cell)) == 2],
         photos=[_photo(evaluation, picture["index"]) for picture in summary["worst"]],
@@ -68,21 +67,19 @@ def _errors_first(boxes: Sequence[Summary]) -> list[Summary]:
     return sorted(boxes, key=lambda box: (box["outcome"] in _FINE, -box.get("score", 0)))[:_MOST_BOXES]
 
 
-def _classes_of(cell: Summary) -> set[str]:
-    return {cell["truth"], cell["predicted"]} - {None}
+def _classes_of(cell: Summary) -> list[str]:
+    return [name for name in dict.fromkeys([cell["truth"], cell["predicted"]]) if name is not None]
 
 
 def _matrix(summary: Summary) -> Matrix:
-    """Of many classes, those that are most confused with others, and then those with the most errors."""
-    confused, errors = Counter[str](), Counter[str]()
-    for cell in summary["confusion"]:
-        for name in (names := _classes_of(cell)):
-            errors[name] += cell["count"] * (cell["truth"] != cell["predicted"])
-            confused[name] += cell["count"] * (len(names) == 2)
-    present = [name for name in summary["by_class"] if name in errors]
-    shown = present
+    """Of many classes, the pairs that are confused most often, and then the classes with the most errors."""
+    ranked = sorted(
+        summary["confusion"], key=lambda cell: (-len(_classes_of(cell)), cell["truth"] == cell["predicted"])
+    )
+    present = dict.fromkeys(name for cell in ranked for name in _classes_of(cell))
+    shown = [name for name in summary["by_class"] if name in present]
     if len(present) > _CLASSES_IN_MATRIX + 1:
-        shown = sorted(present, key=lambda name: (-confused[name], -errors[name]))[:_CLASSES_IN_MATRIX]
+        shown = list(present)[:_CLASSES_IN_MATRIX]
     others = len(present) - len(shown)
     places = {name: place for place, name in enumerate(shown)} | {None: -1}
     cells = np.zeros([len(shown) + bool(others) + 1] * 2, int)
