@@ -24,7 +24,12 @@ from pydet.nn.onnx_runtime import open_session
 
 _MOST_PICTURES = 24
 _CPU = torch.device("cpu")
-_TITLES = {"plain": "As it stands, ms", "optimized": "Optimized, ms", "script": "Script, ms"}
+_TITLES = {
+    "plain": "As it stands, ms",
+    "optimized": "Optimized, ms",
+    "one by one": "Optimized, a call for each, ms",
+    "script": "Script, ms",
+}
 
 
 def script(graph: bytes, size: tuple[int, int], pictures: Sequence[Path]) -> timing.Call:
@@ -51,9 +56,11 @@ def _counting(model: Detector, pictures: Sequence[Path]) -> list[int]:
 def measure(model: Detector, graph: bytes, pictures: Sequence[Path], threads: int, budget: float) -> dict:
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
+    optimized = model.optimize()
     calls: dict[str, Callable[[], list[int]]] = {
         "plain": partial(_counting, model, pictures),
-        "optimized": partial(_counting, model.optimize(), pictures),
+        "optimized": partial(_counting, optimized, pictures),
+        "one by one": lambda: [len(optimized.predict(path)[0]) for path in pictures],
         "script": script(graph, model.input_format.size, pictures),
     }
     objects = {name: sum(call()) for name, call in calls.items()}

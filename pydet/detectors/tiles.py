@@ -15,11 +15,12 @@ from pydet.structures import Detections
 SMALLEST_TILE = 32
 MOST_TILES = 20_000
 
-_OVERLAP = 0.25  # of a tile's side, at least
+_OVERLAP = 0.1  # of a tile's side, at least. It can be small, since cut objects are joined.
 _LARGE = 2 / 3  # of a tile's side. Tiles show most of a smaller object, and a shrunken picture misjudges it.
 _EDGE = 0.01  # A box that comes this near to a tile's edge may go on beyond it.
 _SAME_OBJECT_IOU = 0.5
 _SAME_OBJECT_SCORE = 0.5  # Two views of one object do not differ in score by more than this factor.
+_AT_ONCE = 256
 
 
 class Tile(NamedTuple):
@@ -69,64 +70,82 @@ def merge_tiles(
     tiles: Sequence[Tile], in_tiles: Sequence[Detections], in_whole: Detections, iou: float
 ) -> Detections:
     """An object is whole in some tile, or is joined from its pieces, or is large and found in the whole."""
-    picture = tiles[0].window[:2] + tiles[-1].window[2:]
-    whole, pieces = zip(
-        *(_sort_out(*view, picture) for view in zip(tiles, in_tiles, strict=True)), strict=True
+    layout = torch.tensor(tiles, dtype=torch.float32)
+    owner = torch.repeat_interleave(torch.tensor([len(some) for some in in_tiles]))
+    window, alone = layout[owner].unbind(1)
+    found = Detections.cat(in_tiles)
+    found = replace(found, boxes=found.boxes + window[:, :2].repeat(1, 2))
+    is_whole, is_piece = _sort_out(
+        found.boxes, window, alone, picture=tiles[0].window[:2] + tiles[-1].window[2:]
     )
-    x1, y1, x2, y2 = tiles[0].window
-    least = _LARGE * torch.tensor([x2 - x1, y2 - y1])
+
+    least = _LARGE * (layout[0, 0, 2:] - layout[0, 0, :2])
     large = in_whole[(in_whole.boxes[:, 2:] - in_whole.boxes[:, :2] > least).any(dim=1)]
-    known = _suppressed(Detections.cat([*whole, large]), iou)
+    known = _suppressed(Detections.cat([found[is_whole], large]), iou)
 
-    windows = torch.tensor([tile.window for tile in tiles], dtype=torch.float32)
-    unknown = [
-        some[~_agreement(some, known, window, either_may_lead=False).any(dim=1)] if len(some) else some
-        for some, window in zip(pieces, windows, strict=True)
-    ]
-    return _suppressed(Detections.cat([known, _joined(unknown, windows)]), iou)
+    # A piece of an object that is known whole adds nothing.
+    pieces = is_piece.nonzero().flatten()
+    piece, other = _touching(found[pieces], known)
+    piece = pieces[piece]
+    is_piece[piece[_agreement(found[piece], known[other], window[piece]) > 0]] = False
+    return _suppressed(
+        Detections.cat([known, _joined(found[is_piece], owner[is_piece], window[is_piece])]), iou
+    )
 
 
-def _sort_out(tile: Tile, found: Detections, picture: tuple[int, ...]) -> tuple[Detections, Detections]:
-    """In the picture's pixels: the whole objects, and those pieces of which no neighbour shows more."""
-    window, alone, outline = torch.tensor([tile.window, tile.alone, picture], dtype=torch.float32)
-    boxes = found.boxes + window[:2].repeat(2)
-    margin = _EDGE * (window[2:] - window[:2]).repeat(2)
-    is_cut = ((boxes - window).abs() < margin) & (window != outline)
+def _sort_out(
+    boxes: Tensor, window: Tensor, alone: Tensor, picture: tuple[int, ...]
+) -> tuple[Tensor, Tensor]:
+    """Masks of the whole objects, and of those pieces of which no neighbour shows more. All are [N,4]."""
+    margin = _EDGE * (window[:, 2:] - window[:, :2]).repeat(1, 2)
+    is_cut = ((boxes - window).abs() < margin) & (window != torch.tensor(picture))
     # Cut on the left, and ending where the left neighbour still sees it; and so on.
-    in_overlap = torch.cat([alone[:2] - boxes[:, 2:], boxes[:, :2] - alone[2:]], dim=1) > margin
-    found = replace(found, boxes=boxes)
-    return found[~is_cut.any(dim=1)], found[is_cut.any(dim=1) & ~(is_cut & in_overlap).any(dim=1)]
+    in_overlap = torch.cat([alone[:, :2] - boxes[:, 2:], boxes[:, :2] - alone[:, 2:]], dim=1) > margin
+    return ~is_cut.any(dim=1), is_cut.any(dim=1) & ~(is_cut & in_overlap).any(dim=1)
 
 
-def _agreement(first: Detections, second: Detections, area: Tensor, either_may_lead: bool) -> Tensor:
-    """[N,M]: the IoU within `area` of pairs that can be one object, and otherwise 0."""
-    low, high = area[:2].repeat(2), area[2:].repeat(2)
-    overlap = ops.box_iou(first.boxes.clamp(low, high), second.boxes.clamp(low, high))
-    ratio = second.scores / first.scores.unsqueeze(1)
-    is_alike = (first.labels.unsqueeze(1) == second.labels) & (ratio > _SAME_OBJECT_SCORE)
-    if either_may_lead:
-        is_alike &= ratio < 1 / _SAME_OBJECT_SCORE
-    return overlap.where(is_alike & (overlap > _SAME_OBJECT_IOU), 0)
+def _touching(first: Detections, second: Detections) -> tuple[Tensor, ...]:
+    """The indices of the pairs that overlap and have one class. Neighbours in `first` lie near each other."""
+    pairs = [torch.empty(0, 2, dtype=torch.int64)]
+    for start in range(0, len(first), _AT_ONCE):
+        boxes = first.boxes[start : start + _AT_ONCE]
+        bounds = torch.cat([boxes[:, :2].amin(dim=0), boxes[:, 2:].amax(dim=0)]).unsqueeze(0)
+        near = ops.box_iou(bounds, second.boxes).nonzero()[:, 1]
+        rows, columns = ops.box_iou(boxes, second.boxes[near]).nonzero().unbind(1)
+        pairs.append(torch.stack([start + rows, near[columns]], dim=1))
+    both = torch.cat(pairs)
+    return both[first.labels[both[:, 0]] == second.labels[both[:, 1]]].unbind(1)
 
 
-def _joined(pieces: Sequence[Detections], windows: Tensor) -> Detections:
+def _agreement(first: Detections, second: Detections, area: Tensor) -> Tensor:
+    """Row by row: the IoU within `area` [N,4] if `second` can show `first`'s object, and otherwise 0."""
+    low, high = area[:, :2].repeat(1, 2), area[:, 2:].repeat(1, 2)
+    clipped = (some.boxes.clamp(low, high).split(_AT_ONCE) for some in (first, second))
+    overlap = torch.cat([ops.box_iou(*both).diagonal().clone() for both in zip(*clipped, strict=True)])
+    return overlap.where(
+        (overlap > _SAME_OBJECT_IOU) & (second.scores > _SAME_OBJECT_SCORE * first.scores), 0
+    )
+
+
+def _joined(pieces: Detections, owner: Tensor, window: Tensor) -> Detections:
     """Pieces that match each other best where two tiles overlap become their union, with the best score."""
-    every = Detections.cat(pieces)
-    counts = torch.tensor([len(some) for some in pieces])
-    starts, used = counts.cumsum(0) - counts, counts.nonzero().flatten()
-    links = [torch.empty(0, 2, dtype=torch.int64)]
-    for a, b in used[ops.box_iou(windows[used], windows[used]).triu(1).nonzero()].tolist():
-        shared = torch.cat([windows[[a, b], :2].amax(dim=0), windows[[a, b], 2:].amin(dim=0)])
-        match = _agreement(pieces[a], pieces[b], shared, either_may_lead=True)
-        is_best = (match > 0) & (match == match.amax(dim=0)) & (match == match.amax(dim=1, keepdim=True))
-        links.append(is_best.nonzero() + starts[[a, b]])
+    a, b = _touching(pieces, pieces)
+    a, b = torch.stack([a, b])[
+        :, (owner[a] < owner[b]) & (pieces.scores[a] > _SAME_OBJECT_SCORE * pieces.scores[b])
+    ]
+    shared = torch.cat([window[a, :2].maximum(window[b, :2]), window[a, 2:].minimum(window[b, 2:])], dim=1)
+    match = _agreement(pieces[a], pieces[b], shared)
+    is_best = match > 0
+    for piece, other in (a, b), (b, a):
+        rivals = (piece * MOST_TILES + owner[other]).unique(return_inverse=True)[1]
+        is_best &= match == torch.zeros_like(match).scatter_reduce(0, rivals, match, "amax")[rivals]
 
-    group = _components(len(every), torch.cat(links))
+    group = _components(len(pieces), torch.stack([a, b], dim=1)[is_best])
     corners = group.unsqueeze(1).expand(-1, 2)
-    low = every.boxes[:, :2].scatter_reduce(0, corners, every.boxes[:, :2], "amin")
-    high = every.boxes[:, 2:].scatter_reduce(0, corners, every.boxes[:, 2:], "amax")
-    scores = every.scores.scatter_reduce(0, group, every.scores, "amax")
-    return replace(every, boxes=torch.cat([low, high], dim=1), scores=scores)[group.unique()]
+    low = pieces.boxes[:, :2].scatter_reduce(0, corners, pieces.boxes[:, :2], "amin")
+    high = pieces.boxes[:, 2:].scatter_reduce(0, corners, pieces.boxes[:, 2:], "amax")
+    scores = pieces.scores.scatter_reduce(0, group, pieces.scores, "amax")
+    return replace(pieces, boxes=torch.cat([low, high], dim=1), scores=scores)[group.unique()]
 
 
 def _components(count: int, links: Tensor) -> Tensor:

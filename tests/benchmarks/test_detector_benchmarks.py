@@ -3,9 +3,9 @@ import shlex
 
 import pytest
 from dataset_files import export_shapes
-from tiny_detectors import SETTINGS, shapes
+from tiny_detectors import SETTINGS, shapes, stored
 
-from benchmarks import accuracy, detectors, loader, training
+from benchmarks import accuracy, detectors, loader, tiles, training
 
 
 def test_the_table_reuses_a_finished_run_and_refuses_a_different_one(tmp_path, capsys):
@@ -40,6 +40,16 @@ def test_the_loader_is_timed_with_and_without_its_cache(tmp_path, monkeypatch):
     loader.main(["--budget=0", f"--out={tmp_path}"])
     rows = json.loads((tmp_path / "loader.json").read_text())["seconds"]
     assert [(row["cached"], row["pydet"] > 0) for row in rows] == [(True, True), (False, True)]
+
+
+def test_the_tiles_benchmark_counts_the_networks_passes(tmp_path):
+    export_shapes(tmp_path / "shapes", shapes(2, (1, 2)))
+    tiles.main(
+        [str(stored("darknet")), str(tmp_path / "shapes"), "--tile=40", "--budget=0", f"--out={tmp_path}"]
+    )
+    optimized, plain, *_ = json.loads((tmp_path / "tiles.json").read_text())["runs"]
+    assert (optimized["passes"], plain["passes"]) == (2 * 2 + 1, 2 * 2 + 1)
+    assert optimized["ap50"] == pytest.approx(plain["ap50"], abs=5e-3)
 
 
 def test_kernels_that_overlap_count_once_as_busy_time():

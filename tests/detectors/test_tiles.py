@@ -38,11 +38,11 @@ def picture_with(boxes):
 
 
 @given(st.integers(1, 700), st.integers(1, 700), st.integers(32, 200))
-def test_tiles_cover_the_picture_and_overlap_by_a_quarter(height, width, side):
+def test_tiles_cover_the_picture_and_overlap_by_a_tenth(height, width, side):
     tiles = lay_tiles(height, width, (side, side))
     assert (tiles[0].window[:2], tiles[-1].window[2:]) == ((0, 0), (width, height))
     starts = sorted({tile.window[0] for tile in tiles})
-    assert all(np.diff(starts) <= 0.75 * side + 1)
+    assert all(np.diff(starts) <= 0.9 * side + 1)
 
 
 @given(st.integers(1, 290), st.integers(1, 190), st.integers(3, 250), st.integers(3, 150))
