@@ -35,16 +35,24 @@ Nms checked_single_image(const Argument& boxes, const Argument& scores, const st
   return problem;
 }
 
-Tensor nms(const Tensor& boxes, const Tensor& scores, std::optional<Tensor> labels, double iou_threshold,
-           int64_t format, int64_t overlap) {
-  Nms problem = checked_single_image({"boxes", boxes}, {"scores", scores}, optional_argument("idxs", labels),
-                                     iou_threshold, checked_format(format));
+void set_overlap(Nms& problem, int64_t overlap, double exponent) {
   if (overlap < 0 || overlap > int(OverlapKind::Smaller))
     refuse("overlap must be from 0 to 2, got ", overlap);
-  problem.overlap = OverlapKind(overlap);
+  problem.overlap = OverlapKind(overlap), problem.exponent = exponent;
   if (problem.overlap == OverlapKind::Distance && problem.format == BoxFormat::Cxcywhr) {
     refuse("overlap must be 'iou' or 'smaller' for rotated boxes, got 'diou'");
   }
+  if (!(exponent > 0 && exponent < kInfinity<double>))
+    refuse("exponent must be positive and finite, got ", exponent);
+  if (exponent != 1 && problem.overlap != OverlapKind::Distance)
+    refuse("exponent must be 1 unless overlap is 'diou', got ", exponent);
+}
+
+Tensor nms(const Tensor& boxes, const Tensor& scores, std::optional<Tensor> labels, double iou_threshold,
+           int64_t format, int64_t overlap, double exponent) {
+  Nms problem = checked_single_image({"boxes", boxes}, {"scores", scores}, optional_argument("idxs", labels),
+                                     iou_threshold, checked_format(format));
+  set_overlap(problem, overlap, exponent);
 
   const int64_t size = problem.candidates();
   Backend backend(boxes);
@@ -57,7 +65,8 @@ Tensor nms(const Tensor& boxes, const Tensor& scores, std::optional<Tensor> labe
 
 std::tuple<Tensor, Tensor, Tensor> nms_padded(const Tensor& boxes_tensor, const Tensor& scores_tensor,
                                               std::optional<Tensor> labels_tensor, double iou_threshold,
-                                              std::optional<double> score_threshold, int64_t max_det) {
+                                              std::optional<double> score_threshold, int64_t max_det,
+                                              int64_t overlap, double exponent) {
   const Argument boxes("boxes", boxes_tensor), scores("scores", scores_tensor);
   const std::optional<Argument> labels = optional_argument("labels", labels_tensor);
   boxes.require(boxes.has_shape({kAny, kAny, 4}), "[B, N, 4]");
@@ -68,6 +77,7 @@ std::tuple<Tensor, Tensor, Tensor> nms_padded(const Tensor& boxes_tensor, const 
   if (labels) labels->require(labels->has_shape({images, size}), "[B, N] to go with boxes of shape ", boxes);
   if (max_det < 0) refuse("max_det must not be negative, got ", max_det);
   Nms problem = checked_nms(boxes, scores, labels, iou_threshold, true);
+  set_overlap(problem, overlap, exponent);
   if (score_threshold) {
     if (std::isnan(*score_threshold)) refuse("score_threshold must be a number, got nan");
     problem.has_score_threshold = true;
@@ -110,14 +120,14 @@ Tensor soft_nms_scores(const Tensor& boxes, const Tensor& scores, std::optional<
 
 PYDET_SCHEMAS(library) {
   library.def(
-      "nms(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold, int format=0, int overlap=0) -> "
-      "Tensor");
+      "nms(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold, int format=0, int overlap=0, "
+      "float exponent=1.0) -> Tensor");
   library.def(
       "soft_nms_scores(Tensor boxes, Tensor scores, Tensor? labels, bool gaussian, float sigma, float "
       "iou_threshold, float score_threshold) -> Tensor");
   library.def(
       "nms_padded(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold, float? score_threshold, "
-      "int max_det) -> (Tensor, Tensor, Tensor)");
+      "int max_det, int overlap=0, float exponent=1.0) -> (Tensor, Tensor, Tensor)");
 }
 
 PYDET_KERNELS(library) {

@@ -1,6 +1,7 @@
 // When one box suppresses another, and how soft NMS lowers a score instead.
 #pragma once
 
+#include "common/exponential.h"
 #include "common/rotated_box.h"
 
 namespace pydet {
@@ -18,9 +19,10 @@ struct Nms {
   bool has_score_threshold;
   double score_threshold;  // exact in the scores' type
   int64_t max_det;
-  int64_t* index;  // [B, max_det], padded with -1
-  int64_t* label;  // likewise; when it is null, C is 1 and `index` is not padded
-  int64_t* count;  // [B]
+  int64_t* index;       // [B, max_det], padded with -1
+  int64_t* label;       // likewise; when it is null, C is 1 and `index` is not padded
+  int64_t* count;       // [B]
+  double exponent = 1;  // of Distance's penalty; positive
 
   PYDET_INLINE int64_t candidates() const { return scores.size[1] * scores.size[2]; }
 
@@ -58,26 +60,38 @@ struct SoftNms {
   }
 };
 
-// Every measure is positive only where the boxes' upright bounds overlap.
-template <template <class> class Shape, class V>
-PYDET_INLINE V overlap_measure(OverlapKind kind, const Shape<V>& kept, const Shape<V>& candidate) {
-  if (kind == OverlapKind::Iou) return iou(kept, candidate);
-  if constexpr (std::is_same_v<Shape<V>, Box<V>>) {
-    constexpr Element<V> kDefaultEps = Element<V>(1e-7);  // distance_box_iou's
-    if (kind == OverlapKind::Distance)
-      return iou_variant<IouKind::Distance>(kept, candidate, V(0), V(kDefaultEps));
-  }
-  return ratio(shared_area(kept, candidate), maximum(minimum(kept.area, candidate.area), V(kTiny<V>)));
+// DIoU's d^2 / c^2, as distance_box_iou has it with its default eps.
+template <class V>
+PYDET_INLINE V distance_penalty(const Box<V>& a, const Box<V>& b) {
+  const V width = enclosing_side(a.x1, a.x2, b.x1, b.x2), height = enclosing_side(a.y1, a.y2, b.y1, b.y2);
+  const V dx = centre_gap(a.x1, a.x2, b.x1, b.x2), dy = centre_gap(a.y1, a.y2, b.y1, b.y2);
+  return ratio(dx * dx + dy * dy, maximum(width * width + height * height, V(Element<V>(1e-7))));
 }
 
 template <class T>
 struct SuppressionRule {
   OverlapKind kind;
   T threshold;
+  double exponent;
 
+  PYDET_INLINE explicit SuppressionRule(const Nms& problem)
+      : kind(problem.overlap), threshold(T(problem.iou_threshold)), exponent(problem.exponent) {}
+
+  // This holds only where the boxes' upright bounds overlap.
   template <template <class> class Shape, class V>
   PYDET_INLINE auto suppresses(const Shape<V>& kept, const Shape<V>& candidate) const {
-    return overlap_measure(kind, kept, candidate) > V(threshold);
+    if (kind == OverlapKind::Smaller) {
+      const V smaller = maximum(minimum(kept.area, candidate.area), V(kTiny<V>));
+      return ratio(shared_area(kept, candidate), smaller) > V(threshold);
+    }
+    V overlap = iou(kept, candidate);
+    if constexpr (std::is_same_v<Shape<V>, Box<V>>) {
+      if (kind == OverlapKind::Distance && any(overlap > V(threshold))) {
+        const V penalty = distance_penalty(kept, candidate);
+        overlap = overlap - (exponent == 1 ? penalty : power_of_fraction(penalty, exponent));
+      }
+    }
+    return overlap > V(threshold);
   }
 };
 

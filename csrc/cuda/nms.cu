@@ -42,8 +42,7 @@ struct State {
 
   PYDET_DEVICE bool suppresses(const Candidate<Shape>& a, const Candidate<Shape>& b) const {
     using T = decltype(Shape::area);
-    return a.label == b.label &&
-           SuppressionRule<T>{problem.overlap, T(problem.iou_threshold)}.suppresses(a.box, b.box);
+    return a.label == b.label && SuppressionRule<T>(problem).suppresses(a.box, b.box);
   }
 
   PYDET_DEVICE void keep(int64_t image, uint32_t place, const Candidate<Shape>& candidate) const {

@@ -1,6 +1,7 @@
 // Puts each image's NMS candidates in rank order, without telling the host how many pass the score filter.
 #pragma once
 
+#include "common/suppression.h"
 #include "cuda/launch.cuh"
 
 namespace pydet::cuda {

@@ -16,7 +16,12 @@ _NO_LIMIT = 2**31 - 1
 
 
 def nms(
-    boxes: Tensor, scores: Tensor, iou_threshold: float, fmt: str = "xyxy", overlap: str = "iou"
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    fmt: str = "xyxy",
+    overlap: str = "iou",
+    exponent: float = 1.0,
 ) -> Tensor:
     """The indices of the boxes that survive, as int64 by falling score.
 
@@ -30,20 +35,27 @@ def nms(
         fmt: any format of `box_convert`.
         overlap: "iou" is `box_iou(kept, box)`, "diou" is `distance_box_iou` (of upright boxes only), and
             "smaller" is the shared area over that of the smaller box.
+        exponent: for "diou" only, which is then IoU - (d**2 / c**2) ** exponent. It is darknet's `beta_nms`.
     """
-    if fmt == "xyxy" and overlap == "iou":
+    if fmt == "xyxy" and overlap == "iou" and exponent == 1:
         return nms_op(_float_boxes(boxes), _float_scores(scores), None, iou_threshold)
-    return _nms_with_modes(boxes, scores, None, iou_threshold, fmt, overlap)
+    return _nms_with_modes(boxes, scores, None, iou_threshold, fmt, overlap, exponent)
 
 
 def batched_nms(
-    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, fmt: str = "xyxy", overlap: str = "iou"
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: float,
+    fmt: str = "xyxy",
+    overlap: str = "iou",
+    exponent: float = 1.0,
 ) -> Tensor:
     """`nms` within each group of boxes. `idxs` [N], of any dtype, names the group of each box."""
     groups = _int64_groups(idxs)
-    if fmt == "xyxy" and overlap == "iou":
+    if fmt == "xyxy" and overlap == "iou" and exponent == 1:
         return nms_op(_float_boxes(boxes), _float_scores(scores), groups, iou_threshold)
-    return _nms_with_modes(boxes, scores, groups, iou_threshold, fmt, overlap)
+    return _nms_with_modes(boxes, scores, groups, iou_threshold, fmt, overlap, exponent)
 
 
 def nms_padded(
@@ -53,6 +65,8 @@ def nms_padded(
     labels: Tensor | None = None,
     score_threshold: float | None = None,
     max_det: int = 300,
+    overlap: str = "iou",
+    exponent: float = 1.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`batched_nms` for each image of a batch, with results of a fixed shape, so a GPU never has to wait.
 
@@ -63,12 +77,17 @@ def nms_padded(
         labels: integer groups [B, N], for scores [B, N] only. By default there is one group, 0.
         score_threshold: only scores above this take part. By default all do.
         max_det: how many survivors to report for each image.
+        overlap, exponent: as in `nms`.
 
     Returns:
         index [B, max_det] into N and label [B, max_det], by falling score and padded with -1, and count [B].
     """
     boxes, scores = _float_boxes(boxes), _float_scores(scores)
-    return _padded_op(boxes, scores, as_int64(labels), iou_threshold, score_threshold, max_det)
+    groups = as_int64(labels)
+    if overlap == "iou" and exponent == 1:
+        return _padded_op(boxes, scores, groups, iou_threshold, score_threshold, max_det)
+    measure = overlap_code(overlap)
+    return _padded_op(boxes, scores, groups, iou_threshold, score_threshold, max_det, measure, exponent)
 
 
 def soft_nms(
@@ -104,13 +123,23 @@ def soft_nms(
 
 
 def _nms_with_modes(
-    boxes: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, fmt: str, overlap: str
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor | None,
+    iou_threshold: float,
+    fmt: str,
+    overlap: str,
+    exponent: float,
 ) -> Tensor:
     boxes, scores = _float_boxes(boxes), _float_scores(scores)
-    code, measure = format_code(fmt), position_among(list(_codes.OVERLAPS), "overlap", overlap)
+    code, measure = format_code(fmt), overlap_code(overlap)
     if code > _codes.ROTATED and not (boxes.dim() == 1 and boxes.shape[0] == 0):
         boxes = to_cxcywhr("boxes", boxes, fmt)
-    return nms_op(boxes, scores, groups, iou_threshold, min(code, _codes.ROTATED), measure)
+    return nms_op(boxes, scores, groups, iou_threshold, min(code, _codes.ROTATED), measure, exponent)
+
+
+def overlap_code(overlap: str) -> int:
+    return position_among(list(_codes.OVERLAPS), "overlap", overlap)
 
 
 def _float_boxes(boxes: Tensor) -> Tensor:
@@ -150,6 +179,7 @@ def _fake_nms_padded(
     iou_threshold: float,
     score_threshold: float | None,
     max_det: int,
+    *_: object,
 ) -> tuple[Tensor, Tensor, Tensor]:
     index = boxes.new_empty((boxes.shape[0], max_det), dtype=torch.int64)
     return index, torch.empty_like(index), index.new_empty(boxes.shape[0])
@@ -160,14 +190,17 @@ def _fake_nms_padded(
 
 
 def _nms_in_onnx(
-    boxes: Value, scores: Value, labels: Value | None, iou_threshold: float, format: int = 0, overlap: int = 0
+    boxes: Value,
+    scores: Value,
+    labels: Value | None,
+    iou_threshold: float,
+    format: int = 0,
+    overlap: int = 0,
+    exponent: float = 1.0,
 ) -> Value:
     if format >= _codes.ROTATED:
         raise NotImplementedError("pydet.ops.nms of rotated boxes cannot be exported to ONNX")
-    if _codes.OVERLAPS[overlap] != "iou":
-        raise NotImplementedError(
-            f"pydet.ops.nms by overlap={_codes.OVERLAPS[overlap]!r} cannot be exported to ONNX"
-        )
+    _require_plain_iou("nms", overlap, exponent)
     priority = _priorities(scores.unsqueeze(0))
     by_group = _by_group(priority, None if labels is None else labels.unsqueeze(0))
     rows = _survivors(boxes.reshape(1, -1, 4), _codes.FORMATS[format], by_group, iou_threshold, _NO_LIMIT)
@@ -185,7 +218,10 @@ def _padded_in_onnx(
     iou_threshold: float,
     score_threshold: float | None,
     max_det: int,
+    overlap: int = 0,
+    exponent: float = 1.0,
 ) -> tuple[Value, Value, Value]:
+    _require_plain_iou("nms_padded", overlap, exponent)
     images, count = boxes.size(0), boxes.size(1)
     classes = concatenate([scores.shape(), scores.integers(1)], 0).select(0, 2)  # 1 for scores [B, N]
     scores = scores.reshape(images, count * classes)
@@ -211,6 +247,15 @@ def _padded_in_onnx(
         label = concatenate([labels, labels.zeros(images, max_det)], 1).apply("GatherElements", place, axis=1)
     found = best > 0
     return index.where(found, -1), label.where(found, -1), found.to(torch.int64).sum(1)
+
+
+def _require_plain_iou(name: str, overlap: int, exponent: float) -> None:
+    if _codes.OVERLAPS[overlap] != "iou":
+        raise NotImplementedError(
+            f"pydet.ops.{name} by overlap={_codes.OVERLAPS[overlap]!r} cannot be exported to ONNX"
+        )
+    if exponent != 1:
+        raise ValueError(f"exponent must be 1 unless overlap is 'diou', got {exponent}")
 
 
 def _priorities(scores: Value) -> Value:

@@ -5,13 +5,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.testing import assert_close
 
 from pydet import ops
 from pydet.ops import reference
+from pydet.ops.reference.exponential import exp_of_negative, power_of_fraction
 from pydet.ops.reference.iou import intersection_over_smaller
+from pydet.ops.reference.suppression import overlap_measure
 
 from . import inputs
-from .inputs import NAN, floats, rng
+from .inputs import INF, NAN, floats, rng
 
 MATRICES = {"iou": ops.box_iou, "diou": ops.distance_box_iou, "smaller": intersection_over_smaller}
 thresholds = st.sampled_from([0.5, 0, 0.1, 0.25, 1 / 3, 0.9, 1])
@@ -116,6 +119,70 @@ def test_by_hand(device, module):
     crossed = [[0, 0, 10, 1, 45], [0, 0, 10, 1, -45]]  # the same upright bounds, but IoU 1/19
     assert kept(crossed, 0.06, fmt="cxcywhr") == [0, 1]
     assert kept(crossed, 0.05, fmt="cxcywhr") == kept(crossed, 0.09, fmt="cxcywhr", overlap="smaller") == [0]
+
+
+@pytest.mark.parametrize("module", [ops, reference])
+def test_an_exponent_by_hand(device, module):
+    # IoU 1/2 and d**2 / c**2 = 1/25, whose root is 1/5 and whose square is 0.0016.
+    boxes, scores = floats([[0, 0, 3, 3], [1, 0, 4, 3]], device), floats([0.9, 0.8], device)
+    for exponent, overlap in [(0.5, 0.3), (1, 0.46), (2, 0.4984)]:
+        options = {"overlap": "diou", "exponent": exponent}
+        for threshold, kept in [(overlap - 1e-5, 1), (overlap + 1e-5, 2)]:
+            assert len(module.nms(boxes, scores, threshold, **options)) == kept
+            assert len(module.batched_nms(boxes, scores, scores > 0, threshold, **options)) == kept
+            assert module.nms_padded(boxes[None], scores[None], threshold, **options)[2] == kept
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("exponent", [0.6, 0.5, 3, 0.2])
+def test_an_exponent_decides_as_the_twin_to_the_last_bit(device, dtype, exponent):
+    g, scores = rng(), floats([1, 0], device)
+    for _ in range(15):
+        boxes = torch.tensor([0, 0, 9, 9], dtype=dtype) + torch.rand(2, 4, generator=g, dtype=dtype)
+        overlap = overlap_measure("diou", "xyxy", exponent)(boxes[:1], boxes[1:]).clamp(min=0)
+        for threshold in (overlap.item(), overlap.nextafter(0 * overlap).item()):
+            options = {"iou_threshold": threshold, "overlap": "diou", "exponent": exponent}
+            kept = ops.nms(boxes.to(device), scores, **options)
+            assert kept.tolist() == ([0] if overlap.item() > threshold else [0, 1])
+
+
+@given(
+    inputs.generators,
+    inputs.box_makers,
+    inputs.sizes,
+    inputs.dtypes,
+    thresholds,
+    st.sampled_from([("diou", 0.6), ("diou", 2), ("diou", 1), ("smaller", 1)]),
+)
+def test_every_form_of_nms_takes_the_measure(device, g, make, n, dtype, threshold, measure):
+    boxes, scores = make(n, g).to(dtype), torch.randint(9, (n, 2), generator=g) / 8
+    for name, given_tensors, options in [
+        ("nms", (boxes, scores[:, 0]), {"fmt": "cxcywh"}),
+        ("batched_nms", (boxes, scores[:, 0], scores[:, 1] > 0.5), {}),
+        ("nms_padded", (boxes[None], scores[None]), {"max_det": 20}),
+    ]:
+        options |= {"iou_threshold": threshold, "overlap": measure[0], "exponent": measure[1]}
+        got = getattr(ops, name)(*(tensor.to(device) for tensor in given_tensors), **options)
+        assert_close(got, getattr(reference, name)(*given_tensors, **options), check_device=False)
+
+
+@pytest.mark.parametrize("module", [ops, reference])
+@pytest.mark.parametrize(
+    ("overlap", "exponent"), [("diou", 0), ("diou", -1), ("diou", NAN), ("diou", INF), ("iou", 0.6)]
+)
+def test_a_bad_exponent(device, module, overlap, exponent):
+    boxes, scores = floats([[0, 0, 1, 1]], device), floats([1], device)
+    with pytest.raises(ValueError, match="exponent must be"):
+        module.nms(boxes, scores, 0.5, overlap=overlap, exponent=exponent)
+    with pytest.raises(ValueError, match="exponent must be"):
+        module.nms_padded(boxes[None], scores[None], 0.5, overlap=overlap, exponent=exponent)
+
+
+def test_exp_and_pow_are_torchs_within_rounding():
+    x = torch.cat([-(10 ** torch.linspace(-20, 3, 5000, dtype=torch.float64)), floats([0, -INF])])
+    assert_close(exp_of_negative(x), x.exp(), rtol=5e-16, atol=1e-323)
+    for exponent in (1e-3, 0.6, 7):
+        assert_close(power_of_fraction(x.exp(), exponent), x.exp() ** exponent, rtol=1e-14, atol=1e-16)
 
 
 @pytest.mark.parametrize("fmt", ["xywh", "cxcywhr", "xywhr", "xyxyxyxy"])

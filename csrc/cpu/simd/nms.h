@@ -15,8 +15,8 @@ void suppress_group(const Nms& problem, int64_t image, const uint32_t* order, in
   const Buffer<Shape<Vec<T>>> boxes(blocks_for<T>(size));
   const auto box_of = [&](int64_t i) { return problem.box_of(order[rank_of(i)]); };
   gather_boxes(problem.boxes, image, problem.format, size, box_of, boxes.data());
-  suppress_greedily(boxes.data(), size, SuppressionRule<T>{problem.overlap, T(problem.iou_threshold)},
-                    problem.max_det, [&](int64_t i) { kept[rank_of(i)] = 1; });
+  suppress_greedily(boxes.data(), size, SuppressionRule<T>(problem), problem.max_det,
+                    [&](int64_t i) { kept[rank_of(i)] = 1; });
 }
 
 template <template <class> class Shape, class T>

@@ -9,6 +9,7 @@
 
 #include "common/suppression.h"
 #include "cpu/simd/box_blocks.h"
+#include "cpu/simd/exponential.h"
 
 namespace pydet::cpu {
 namespace {

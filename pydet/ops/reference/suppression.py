@@ -8,21 +8,35 @@ import torch
 from torch import Tensor
 
 from pydet.ops import _codes
-from pydet.ops._arguments import arithmetic_dtype, position_among
-from pydet.ops.reference.iou import box_iou, distance_box_iou, intersection_over_smaller
+from pydet.ops._arguments import arithmetic_dtype, as_float, position_among
+from pydet.ops._formats import is_rotated, to_corners
+from pydet.ops.reference.exponential import power_of_fraction
+from pydet.ops.reference.iou import box_iou, clamp_coordinates, distance_box_iou, intersection_over_smaller
+
+Measure = Callable[[Tensor, Tensor], Tensor]
 
 
 def nms(
-    boxes: Tensor, scores: Tensor, iou_threshold: float, fmt: str = "xyxy", overlap: str = "iou"
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    fmt: str = "xyxy",
+    overlap: str = "iou",
+    exponent: float = 1.0,
 ) -> Tensor:
-    return batched_nms(boxes, scores, torch.zeros_like(scores), iou_threshold, fmt, overlap)
+    return batched_nms(boxes, scores, torch.zeros_like(scores), iou_threshold, fmt, overlap, exponent)
 
 
 def batched_nms(
-    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, fmt: str = "xyxy", overlap: str = "iou"
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: float,
+    fmt: str = "xyxy",
+    overlap: str = "iou",
+    exponent: float = 1.0,
 ) -> Tensor:
-    measures = (box_iou, distance_box_iou, intersection_over_smaller)
-    measure = partial(measures[position_among(list(_codes.OVERLAPS), "overlap", overlap)], fmt=fmt)
+    measure = overlap_measure(overlap, fmt, exponent)
     return _keep_best(boxes, scores, idxs, iou_threshold, measure, limit=len(boxes))
 
 
@@ -33,6 +47,8 @@ def nms_padded(
     labels: Tensor | None = None,
     score_threshold: float | None = None,
     max_det: int = 300,
+    overlap: str = "iou",
+    exponent: float = 1.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     if boxes.dim() != 3 or scores.shape[:2] != boxes.shape[:2] or scores.dim() > 3:
         raise ValueError(
@@ -44,6 +60,7 @@ def nms_padded(
     if max_det < 0:
         raise ValueError(f"max_det must be at least 0, got {max_det}")
 
+    measure = overlap_measure(overlap, "xyxy", exponent)
     scores = scores if scores.dim() == 3 else scores[..., None]
     takes_part = torch.ones_like(scores).bool() if score_threshold is None else scores > score_threshold
     index = boxes.new_full((len(boxes), max_det), -1, dtype=torch.int64)
@@ -52,7 +69,7 @@ def nms_padded(
         box, column = torch.where(takes_part[image])
         group = column if labels is None else labels[image, box]
         kept = _keep_best(
-            boxes[image, box], scores[image, box, column], group, iou_threshold, box_iou, max_det
+            boxes[image, box], scores[image, box, column], group, iou_threshold, measure, max_det
         )
         index[image, : len(kept)] = box[kept]
         label[image, : len(kept)] = group[kept]
@@ -85,12 +102,36 @@ def soft_nms(
     return index, scores[index]
 
 
+def overlap_measure(overlap: str, fmt: str = "xyxy", exponent: float = 1.0) -> Measure:
+    """The function that gives the [N, M] overlaps which NMS compares with its threshold."""
+    measures = (box_iou, distance_box_iou, intersection_over_smaller)
+    measure = measures[position_among(list(_codes.OVERLAPS), "overlap", overlap)]
+    if not 0 < exponent < math.inf:
+        raise ValueError(f"exponent must be positive and finite, got {exponent}")
+    if exponent == 1:
+        return partial(measure, fmt=fmt)
+    if overlap != "diou":
+        raise ValueError(f"exponent must be 1 unless overlap is 'diou', got {exponent}")
+    if is_rotated(fmt):
+        raise ValueError("overlap must be 'iou' or 'smaller' for rotated boxes, got 'diou'")
+    return lambda a, b: box_iou(a, b, fmt) - power_of_fraction(_distance_penalty(a, b, fmt), exponent)
+
+
+def _distance_penalty(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
+    """[N, M]: the d**2 / c**2 of `distance_box_iou`."""
+    a, b = (clamp_coordinates(to_corners(as_float(boxes), fmt)) for boxes in (boxes1[:, None], boxes2[None]))
+    shift = ((a[..., :2] + a[..., 2:]) - (b[..., :2] + b[..., 2:])) / 2
+    points = torch.cat(torch.broadcast_tensors(a, b), -1).unflatten(-1, (4, 2))
+    hull = points.amax(-2) - points.amin(-2)
+    return shift.square().sum(-1) / hull.square().sum(-1).clamp(min=1e-7)
+
+
 def _keep_best(
     boxes: Tensor,
     scores: Tensor,
     groups: Tensor,
     iou_threshold: float,
-    measure: Callable[..., Tensor],
+    measure: Measure,
     limit: int,
 ) -> Tensor:
     if not 0 <= iou_threshold <= 1:
