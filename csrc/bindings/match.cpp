@@ -1,22 +1,8 @@
-#include "bindings/backend.h"
+#include "bindings/counts.h"
 #include "common/matching.h"
 
 namespace pydet {
 namespace {
-
-View checked_counts(const Argument& counts, const Argument& truth) {
-  if (truth.dim() != 3) refuse("counts needs truth of shape [B, G, 4], got ", truth);
-  counts.require(counts.has_shape({truth.size(0)}), "[B] to go with truth of shape ", truth);
-  counts.require_device_of(truth);
-  const View view = counts.exactly(DType::Int64);
-  for (int64_t image = 0; Backend::kChecksValues && image < view.size[0]; ++image) {
-    const int64_t count = view.as<int64_t>()[view.offset(image)];
-    if (count < 0 || count > truth.size(1)) {
-      refuse("counts[", image, "] must be from 0 to ", truth.size(1), ", got ", count);
-    }
-  }
-  return view;
-}
 
 Tensor match_anchors(const Tensor& truth_tensor, const Tensor& anchors_tensor, std::optional<Tensor> counts,
                      double high_threshold, double low_threshold, bool allow_low_quality_matches) {
@@ -27,13 +13,14 @@ Tensor match_anchors(const Tensor& truth_tensor, const Tensor& anchors_tensor, s
       "[N, 4] or [B, N, 4] to go with truth of shape ", truth);
   anchors.require_device_of(truth);
   if (truth.size(-2) > kLargestInt32) refuse("truth must have fewer than 2^31 objects an image, got ", truth);
+  if (counts && truth.dim() != 3) refuse("counts needs truth of shape [B, G, 4], got ", truth);
   if (!(low_threshold <= high_threshold)) {
     refuse("low_threshold must be at most high_threshold, got ", low_threshold, " and ", high_threshold);
   }
 
   Match problem{truth.floats(truth.dim() == 2),
                 anchors.floats(anchors.dim() == 2),
-                counts ? checked_counts({"counts", *counts}, truth) : View{},
+                checked_counts(counts, truth),
                 high_threshold,
                 low_threshold,
                 allow_low_quality_matches,

@@ -111,9 +111,9 @@ PYDET_INLINE V centre_gap(V a1, V a2, V b1, V b2) {
 }
 
 // Complete IoU compares aspect ratios as angles. They are worked out once a box, not once a pair.
-template <class T>
-PYDET_INLINE T aspect_angle(const Box<T>& box) {
-  return std::atan2(side(box.x1, box.x2), side(box.y1, box.y2));
+template <class V>
+PYDET_INLINE V aspect_angle(const Box<V>& box) {
+  return angle_of(side(box.x1, box.x2), side(box.y1, box.y2));
 }
 
 constexpr double kAspectScale = 0.40528473456935109;  // 4 / pi^2
@@ -138,7 +138,7 @@ PYDET_INLINE V iou_variant(const Box<V>& a, const Box<V>& b, V angle_gap, V floo
   const V width = enclosing_side(a.x1, a.x2, b.x1, b.x2), height = enclosing_side(a.y1, a.y2, b.y1, b.y2);
   if (kKind == IouKind::Generalized) {
     const V enclosed = width * height;
-    return overlap.iou - clamp((enclosed - overlap.united) / maximum(enclosed, V(kTiny<V>)), V(0), V(1));
+    return overlap.iou - clamp((enclosed - overlap.united) / maximum(enclosed, floor), V(0), V(1));
   }
 
   const V dx = centre_gap(a.x1, a.x2, b.x1, b.x2), dy = centre_gap(a.y1, a.y2, b.y1, b.y2);

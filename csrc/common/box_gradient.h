@@ -47,6 +47,18 @@ PYDET_INLINE void lengths_to_corners(const AxisGradient<V>& by, V a1, V a2, V b1
   by_a2 = by_a2 + (high * upright - low * inverted) + V(0.5) * by.centre_gap;
 }
 
+// A pair with a non-finite box has none.
+template <IouKind kKind, class V>
+PYDET_INLINE CornerGradient<V> corner_gradient(const AxisGradient<V>& x, const AxisGradient<V>& y,
+                                               const Box<V>& a, const Box<V>& b, V upstream) {
+  CornerGradient<V> by;
+  lengths_to_corners<kKind>(x, a.x1, a.x2, b.x1, b.x2, by.x1, by.x2);
+  lengths_to_corners<kKind>(y, a.y1, a.y2, b.y1, b.y2, by.y1, by.y2);
+  const V areas = a.area + b.area;
+  const auto scaled = [&](V part) { return select(areas == areas, part * upstream, V(0)); };
+  return {scaled(by.x1), scaled(by.y1), scaled(by.x2), scaled(by.y2)};
+}
+
 template <IouKind kKind, class V>
 PYDET_INLINE CornerGradient<V> iou_gradient(const Box<V>& a, const Box<V>& b, V angle_gap, V floor,
                                             V upstream) {
@@ -58,7 +70,7 @@ PYDET_INLINE CornerGradient<V> iou_gradient(const Box<V>& a, const Box<V>& b, V 
   const V per_union = inverse_above(overlap.united, V(kTiny<V>));
   V by_union = V(0) - overlap.iou * per_union;
   if (kKind == IouKind::Generalized) {
-    const V per_enclosed = inverse_above(width * height, V(kTiny<V>));
+    const V per_enclosed = inverse_above(width * height, floor);
     const V by_enclosed = V(0) - overlap.united * per_enclosed * per_enclosed;
     by_union = by_union + per_enclosed;
     x.enclosing = by_enclosed * height, y.enclosing = by_enclosed * width;
@@ -82,11 +94,7 @@ PYDET_INLINE CornerGradient<V> iou_gradient(const Box<V>& a, const Box<V>& b, V 
     x.own = x.own + by_angle * own_height, y.own = y.own - by_angle * own_width;
   }
 
-  CornerGradient<V> by;
-  lengths_to_corners<kKind>(x, a.x1, a.x2, b.x1, b.x2, by.x1, by.x2);
-  lengths_to_corners<kKind>(y, a.y1, a.y2, b.y1, b.y2, by.y1, by.y2);
-  const auto scaled = [&](V part) { return select(overlap.united == overlap.united, part * upstream, V(0)); };
-  return {scaled(by.x1), scaled(by.y1), scaled(by.x2), scaled(by.y2)};
+  return corner_gradient<kKind>(x, y, a, b, upstream);
 }
 
 // Writes the gradient of the four numbers that the box was given as.

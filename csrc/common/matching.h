@@ -16,10 +16,7 @@ struct Match {
 
   PYDET_INLINE bool is_double() const { return truth.is_double() || anchors.is_double(); }
 
-  PYDET_INLINE int objects_in(int64_t image) const {
-    if (!counts.data) return int(truth.size[1]);
-    return int(clamp<int64_t>(counts.as<int64_t>()[counts.offset(image)], 0, truth.size[1]));
-  }
+  PYDET_INLINE int objects_in(int64_t image) const { return real_rows(counts, image, truth.size[1]); }
 };
 
 constexpr int kBelowLowThreshold = -1;

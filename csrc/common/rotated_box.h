@@ -66,11 +66,6 @@ PYDET_INLINE void read_shape(const View& boxes, int64_t image, int64_t index, Bo
   box.x1 = box.cx - reach_x, box.x2 = box.cx + reach_x, box.y1 = box.cy - reach_y, box.y2 = box.cy + reach_y;
 }
 
-template <class V>
-PYDET_INLINE V magnitude(V value) {
-  return maximum(value, V(0) - value);
-}
-
 // part / whole, kept within [0, 1].
 template <class V>
 PYDET_INLINE V fraction(V part, V whole) {

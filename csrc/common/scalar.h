@@ -64,6 +64,42 @@ PYDET_INLINE IfScalar<T> clamp(T value, T low, T high) {
   return maximum(minimum(value, high), low);
 }
 
+template <class T>
+PYDET_INLINE IfScalar<T> square_root(T value) {
+  return std::sqrt(value);
+}
+
+template <class T>
+PYDET_INLINE IfScalar<T> magnitude(T value) {
+  return std::abs(value);
+}
+
+// These four may round differently on each device, and so decide no threshold.
+
+// For x <= 0.
+template <class T>
+PYDET_INLINE IfScalar<T> exp_of(T x) {
+  return std::exp(x);
+}
+
+// For x in [0, 1].
+template <class T>
+PYDET_INLINE IfScalar<T> log1p_of(T x) {
+  return std::log1p(x);
+}
+
+// For a normal x in (0, 1].
+template <class T>
+PYDET_INLINE IfScalar<T> log_of(T x) {
+  return std::log(x);
+}
+
+// atan(width / height), for lengths that are not negative.
+template <class T>
+PYDET_INLINE IfScalar<T> angle_of(T width, T height) {
+  return std::atan2(width, height);
+}
+
 PYDET_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 template <class To, class From>

@@ -44,6 +44,11 @@ struct View {
   }
 };
 
+// How many of an image's padded rows are real. `counts` is [B], int64, and optional.
+PYDET_INLINE int real_rows(const View& counts, int64_t image, int64_t rows) {
+  return int(counts.data ? clamp<int64_t>(counts.as<int64_t>()[counts.offset(image)], 0, rows) : rows);
+}
+
 // These three are for views of shape [N, C, H, W].
 PYDET_INLINE int64_t plane_size(const View& view) { return view.size[2] * view.size[3]; }
 PYDET_INLINE int64_t element_count(const View& view) {

@@ -74,6 +74,15 @@ PYDET_DEVICE T warp_maximum(T value) {
   return value;
 }
 
+// Every lane gets the same bits.
+template <class T>
+PYDET_DEVICE T warp_sum(T value) {
+  PYDET_UNROLL
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
 // Four values that move in one access, or in two if they are doubles.
 template <class T>
 struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Quad {

@@ -5,12 +5,20 @@ PyTorch.
 """
 
 from pydet.ops import _onnx, reference
+from pydet.ops.assignment import assign_atss, assign_fcos, assign_simota, assign_task_aligned
+from pydet.ops.bipartite import linear_assignment
 from pydet.ops.boxes import box_area, box_convert, clip_boxes_to_image, remove_small_boxes
 from pydet.ops.coder import BoxCoder
+from pydet.ops.focal import sigmoid_focal_loss
 from pydet.ops.iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
-from pydet.ops.losses import complete_box_iou_loss, distance_box_iou_loss, generalized_box_iou_loss
 from pydet.ops.matcher import Matcher
 from pydet.ops.matching import match_anchors
+from pydet.ops.paired import (
+    complete_box_iou_loss,
+    distance_box_iou_loss,
+    generalized_box_iou_loss,
+    paired_box_iou,
+)
 from pydet.ops.pyramid import MultiScaleRoIAlign, multiscale_roi_align
 from pydet.ops.roi import RoIAlign, RoIPool, roi_align, roi_pool
 from pydet.ops.suppression import batched_nms, nms, nms_padded, soft_nms
@@ -21,6 +29,10 @@ __all__ = [
     "MultiScaleRoIAlign",
     "RoIAlign",
     "RoIPool",
+    "assign_atss",
+    "assign_fcos",
+    "assign_simota",
+    "assign_task_aligned",
     "batched_nms",
     "box_area",
     "box_convert",
@@ -32,14 +44,17 @@ __all__ = [
     "distance_box_iou_loss",
     "generalized_box_iou",
     "generalized_box_iou_loss",
+    "linear_assignment",
     "match_anchors",
     "multiscale_roi_align",
     "nms",
     "nms_padded",
+    "paired_box_iou",
     "reference",
     "remove_small_boxes",
     "roi_align",
     "roi_pool",
+    "sigmoid_focal_loss",
     "soft_nms",
 ]
 

@@ -62,6 +62,26 @@ def arithmetic_dtype(first: Tensor, second: Tensor | None = None) -> torch.dtype
     return torch.float64 if double else torch.float32
 
 
+def common_float(tensors: list[Tensor]) -> torch.dtype:
+    """`arithmetic_dtype` of any number of tensors."""
+    return torch.float64 if any(tensor.dtype == torch.float64 for tensor in tensors) else torch.float32
+
+
+def kernel_floats(values: Tensor) -> Tensor:
+    """For a kernel that has no gradient: floats as they are, and integers as float32."""
+    return values.detach() if values.is_floating_point() else values.float()
+
+
+def reduced(loss: Tensor, reduction: str) -> Tensor:
+    if reduction == "none":
+        return loss
+    if reduction == "sum":
+        return loss.sum()
+    if reduction == "mean":
+        return loss.sum() / max(loss.numel(), 1)
+    raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got '{reduction}'")
+
+
 def largest_coordinate(boxes: Tensor) -> float:
     """Within this no area or squared distance of float32 or float64 boxes can overflow."""
     return 2.0**500 if boxes.dtype == torch.float64 else 2.0**60

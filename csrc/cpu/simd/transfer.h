@@ -17,9 +17,11 @@ PYDET_INLINE V load(const S* from) {
     memcpy(&vector.lanes, from, sizeof vector);
     return vector;
 #ifdef PYDET_AVX2
-  } else if constexpr (std::is_same_v<S, Half>) {
+  } else if constexpr (std::is_same_v<S, float> && sizeof(T) == 8) {
+    return V(_mm256_cvtps_pd(_mm_loadu_ps(from)));
+  } else if constexpr (std::is_same_v<S, Half> && sizeof(T) == 4) {
     return V(_mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
-  } else if constexpr (std::is_same_v<S, BFloat16>) {
+  } else if constexpr (std::is_same_v<S, BFloat16> && sizeof(T) == 4) {
     const __m256i words = _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
     return V(_mm256_castsi256_ps(_mm256_slli_epi32(words, 16)));
 #endif

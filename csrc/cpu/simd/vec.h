@@ -50,9 +50,11 @@ namespace pydet::cpu {
 namespace {
 
 using pydet::clamp;
+using pydet::magnitude;
 using pydet::maximum;
 using pydet::minimum;
 using pydet::select;
+using pydet::square_root;
 
 template <class V>
 constexpr int kLanes = sizeof(V) / sizeof(Element<V>);
@@ -104,6 +106,8 @@ PYDET_INLINE Floats minimum(Floats a, Floats b) { return Floats(PYDET_X86(min_ps
 PYDET_INLINE Floats maximum(Floats a, Floats b) { return Floats(PYDET_X86(max_ps)(a.lanes, b.lanes)); }
 PYDET_INLINE Doubles minimum(Doubles a, Doubles b) { return Doubles(PYDET_X86(min_pd)(a.lanes, b.lanes)); }
 PYDET_INLINE Doubles maximum(Doubles a, Doubles b) { return Doubles(PYDET_X86(max_pd)(a.lanes, b.lanes)); }
+PYDET_INLINE Floats square_root(Floats a) { return Floats(PYDET_X86(sqrt_ps)(a.lanes)); }
+PYDET_INLINE Doubles square_root(Doubles a) { return Doubles(PYDET_X86(sqrt_pd)(a.lanes)); }
 // One bit a lane.
 PYDET_INLINE unsigned bits(Mask<float> mask) { return PYDET_X86(movemask_ps)(Floats::Native(mask.lanes)); }
 PYDET_INLINE unsigned bits(Mask<double> mask) { return PYDET_X86(movemask_pd)(Doubles::Native(mask.lanes)); }
@@ -119,6 +123,12 @@ PYDET_INLINE Vec<T> minimum(Vec<T> a, Vec<T> b) {
 template <class T>
 PYDET_INLINE Vec<T> maximum(Vec<T> a, Vec<T> b) {
   return select(a > b, a, b);
+}
+
+template <class T>
+PYDET_INLINE Vec<T> square_root(Vec<T> vector) {
+  for (int lane = 0; lane < kLanes<Vec<T>>; ++lane) vector.set(lane, std::sqrt(vector[lane]));
+  return vector;
 }
 
 PYDET_INLINE unsigned bits(Mask<double> mask) { return unsigned(mask[0] & 1) | unsigned(mask[1] & 2); }
@@ -137,6 +147,12 @@ PYDET_INLINE unsigned bits(Mask<float> mask) {
 template <class T>
 PYDET_INLINE Vec<T> clamp(Vec<T> value, Vec<T> low, Vec<T> high) {
   return maximum(minimum(value, high), low);
+}
+
+template <class T>
+PYDET_INLINE Vec<T> magnitude(Vec<T> value) {
+  using Bits = typename Mask<T>::Native;
+  return Vec<T>(typename Vec<T>::Native(Bits(value.lanes) & std::numeric_limits<IntegerOf<T>>::max()));
 }
 
 template <class T>

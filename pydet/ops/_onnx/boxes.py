@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from pydet.ops._codes import DISTANCE, GENERALIZED, PLAIN
+from pydet.ops._codes import DISTANCE, FIRST, GENERALIZED, PLAIN, SMALLER
 from pydet.ops._onnx.graph import Value
 
 
@@ -38,7 +38,10 @@ def paired_iou(a: Corners, b: Corners, kind: int, eps: float) -> Value:
     shared_width = length(a.left.maximum(b.left), a.right.minimum(b.right))
     shared_height = length(a.top.maximum(b.top), a.bottom.minimum(b.bottom))
     intersection = shared_width * shared_height
-    union = (width1 * height1 + width2 * height2) - intersection
+    area1, area2 = width1 * height1, width2 * height2
+    if kind in (SMALLER, FIRST):
+        return _quotient(intersection, area1 if kind == FIRST else area1.minimum(area2), 0.0)
+    union = (area1 + area2) - intersection
     iou = _quotient(intersection, union, 0.0)
     if kind == PLAIN:
         return iou

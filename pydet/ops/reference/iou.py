@@ -41,17 +41,17 @@ def iou_matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) 
         check_rotatable(kind, fmt)
         rows, columns = to_cxcywhr("boxes1", boxes1, fmt), to_cxcywhr("boxes2", boxes2, fmt)
         return paired_rotated_iou(rows.to(dtype).unsqueeze(-2), columns.to(dtype).unsqueeze(-3))
-    rows, finite_rows = _finite_corners(boxes1.to(dtype).unsqueeze(-2), fmt)
-    columns, finite_columns = _finite_corners(boxes2.to(dtype).unsqueeze(-3), fmt)
+    rows, finite_rows = finite_corners(boxes1.to(dtype).unsqueeze(-2), fmt)
+    columns, finite_columns = finite_corners(boxes2.to(dtype).unsqueeze(-3), fmt)
     values = paired_iou(rows, columns, kind, eps)
     return values.where(finite_rows & finite_columns, 0 if kind == _codes.PLAIN else -1)
 
 
 def paired_iou(corners1: Tensor, corners2: Tensor, kind: int, eps: float) -> Tensor:
     """[...] from two sets of corners [..., 4] that broadcast. `eps` is a floor in the penalties."""
-    intersection, area1, area2 = _upright_areas(corners1, corners2)
+    intersection, area1, area2 = upright_areas(corners1, corners2)
     union = (area1 + area2) - intersection
-    iou = _quotient(intersection, union, 0.0)
+    iou = quotient(intersection, union, 0.0)
     if kind == _codes.PLAIN:
         return iou
 
@@ -61,27 +61,27 @@ def paired_iou(corners1: Tensor, corners2: Tensor, kind: int, eps: float) -> Ten
     hull_height = _span(top1, bottom1, top2, bottom2)
     if kind == _codes.GENERALIZED:
         hull = hull_width * hull_height
-        uncovered = _quotient(hull - union, hull, eps)
+        uncovered = quotient(hull - union, hull, eps)
         return iou - (uncovered - uncovered.detach().clamp(max=0))  # rounding alone can take it below 0
 
     shift_x = ((left1 + right1) - (left2 + right2)) / 2
     shift_y = ((top1 + bottom1) - (top2 + bottom2)) / 2
     diagonal_squared = hull_width.square() + hull_height.square()
-    distance_iou = iou - _quotient(shift_x.square() + shift_y.square(), diagonal_squared, eps)
+    distance_iou = iou - quotient(shift_x.square() + shift_y.square(), diagonal_squared, eps)
     if kind == _codes.DISTANCE:
         return distance_iou
 
     angle1 = _aspect_angle(_length(left1, right1), _length(top1, bottom1))
     angle2 = _aspect_angle(_length(left2, right2), _length(top2, bottom2))
     v = 4 / math.pi**2 * (angle1 - angle2).square()
-    alpha = _quotient(v, 1 - iou + v, eps).detach()
+    alpha = quotient(v, 1 - iou + v, eps).detach()
     return distance_iou - alpha * v
 
 
 def paired_rotated_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """[...] from two sets of "cxcywhr" boxes [..., 5] that broadcast."""
     shared, area1, area2 = shared_and_own_areas(boxes1, boxes2)
-    return _quotient(shared, (area1 + area2) - shared, 0.0)
+    return quotient(shared, (area1 + area2) - shared, 0.0)
 
 
 def intersection_over_smaller(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
@@ -91,9 +91,9 @@ def intersection_over_smaller(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy")
     if is_rotated(fmt):
         areas = shared_and_own_areas(to_cxcywhr("boxes1", rows, fmt), to_cxcywhr("boxes2", columns, fmt))
     else:
-        areas = _upright_areas(_finite_corners(rows, fmt)[0], _finite_corners(columns, fmt)[0])
+        areas = upright_areas(finite_corners(rows, fmt)[0], finite_corners(columns, fmt)[0])
     shared, area1, area2 = areas
-    return _quotient(shared, area1.minimum(area2), 0.0)
+    return quotient(shared, area1.minimum(area2), 0.0)
 
 
 def clamp_coordinates(corners: Tensor) -> Tensor:
@@ -117,12 +117,12 @@ def check_eps(eps: float) -> None:
         raise ValueError(f"eps must be finite and at least 0, got {eps}")
 
 
-def _finite_corners(boxes: Tensor, fmt: str) -> tuple[Tensor, Tensor]:
+def finite_corners(boxes: Tensor, fmt: str) -> tuple[Tensor, Tensor]:
     finite = boxes.isfinite().all(-1)
     return clamp_coordinates(to_corners(boxes.where(finite[..., None], 0), fmt)), finite
 
 
-def _upright_areas(corners1: Tensor, corners2: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def upright_areas(corners1: Tensor, corners2: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The area in both boxes, and that of each."""
     left1, top1, right1, bottom1 = corners1.unbind(-1)
     left2, top2, right2, bottom2 = corners2.unbind(-1)
@@ -141,7 +141,7 @@ def _span(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
     return torch.maximum(a.maximum(b), c.maximum(d)) - torch.minimum(a.minimum(b), c.minimum(d))
 
 
-def _quotient(numerator: Tensor, denominator: Tensor, floor: float) -> Tensor:
+def quotient(numerator: Tensor, denominator: Tensor, floor: float) -> Tensor:
     """numerator / max(denominator, floor), with no gradient where the floor is in use."""
     floor = max(floor, smallest_normal(denominator))
     above = denominator > floor

@@ -1,53 +1,63 @@
-"""IoU losses between predicted boxes and their targets, pair by pair."""
+"""Overlaps pair by pair, and the losses that are 1 minus them."""
 
 import torch
 from torch import Tensor
 
 from pydet.ops import _codes
-from pydet.ops._arguments import (
-    arithmetic_dtype,
-    check_boxes,
-    check_same_device,
-    common_shape,
+from pydet.ops._arguments import arithmetic_dtype, position_among, reduced
+from pydet.ops.reference.iou import (
+    check_eps,
+    clamp_coordinates,
+    finite_corners,
+    paired_iou,
+    quotient,
+    smallest_normal,
+    upright_areas,
 )
-from pydet.ops.reference.iou import check_eps, clamp_coordinates, paired_iou, smallest_normal
+
+
+def paired_box_iou(a: Tensor, b: Tensor, kind: str = "iou", eps: float = 1e-7) -> Tensor:
+    code = position_among(list(_codes.PAIR_KINDS), "kind", kind)
+    return of_pairs(a, b, code, 0.0 if code == _codes.GENERALIZED else eps, False)
 
 
 def generalized_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
-    """1 - generalized IoU [...] of corner boxes [..., 4] (Rezatofighi et al., 2019).
-
-    `reduction` is "none", "mean" or "sum". `eps` is a floor under the area of the enclosing box.
-    """
-    return _reduce(_loss(boxes1, boxes2, _codes.GENERALIZED, eps), reduction)
+    return reduced(of_pairs(boxes1, boxes2, _codes.GENERALIZED, eps, True), reduction)
 
 
 def distance_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
-    """1 - distance IoU [...] of corner boxes [..., 4] (Zheng et al., 2020).
-
-    `reduction` is "none", "mean" or "sum". `eps` is a floor under the enclosing box's squared diagonal.
-    """
-    return _reduce(_loss(boxes1, boxes2, _codes.DISTANCE, eps), reduction)
+    return reduced(of_pairs(boxes1, boxes2, _codes.DISTANCE, eps, True), reduction)
 
 
 def complete_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
-    """1 - complete IoU [...] of corner boxes [..., 4]: `distance_box_iou_loss` and an aspect ratio term."""
-    return _reduce(_loss(boxes1, boxes2, _codes.COMPLETE, eps), reduction)
+    return reduced(of_pairs(boxes1, boxes2, _codes.COMPLETE, eps, True), reduction)
+
+
+def of_pairs(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float, as_loss: bool) -> Tensor:
+    check_eps(eps)
+    dtype = arithmetic_dtype(boxes1, boxes2)
+    return (_loss if as_loss else _overlap)(boxes1.to(dtype), boxes2.to(dtype), kind, eps)
+
+
+def _overlap(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float) -> Tensor:
+    (corners1, finite1), (corners2, finite2) = finite_corners(boxes1, "xyxy"), finite_corners(boxes2, "xyxy")
+    if kind <= _codes.COMPLETE:
+        return paired_iou(corners1, corners2, kind, eps).where(
+            finite1 & finite2, 0 if kind == _codes.PLAIN else -1
+        )
+    shared, area1, area2 = upright_areas(corners1, corners2)
+    area = {_codes.SMALLER: area1.minimum(area2), _codes.FIRST: area1, _codes.SECOND: area2}[kind]
+    return quotient(shared, area, 0.0)
 
 
 def _loss(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float) -> Tensor:
-    check_boxes("boxes1", boxes1)
-    check_boxes("boxes2", boxes2)
-    check_same_device("boxes1", boxes1, "boxes2", boxes2)
-    check_eps(eps)
-    common_shape("boxes1", list(boxes1.shape[:-1]), "boxes2", list(boxes2.shape[:-1]))
-    dtype = arithmetic_dtype(boxes1, boxes2)
-    boxes1, boxes2 = _in_range_or_nan(boxes1.to(dtype)), _in_range_or_nan(boxes2.to(dtype))
+    boxes1, boxes2 = _in_range_or_nan(boxes1), _in_range_or_nan(boxes2)
     loss = 1 - paired_iou(boxes1, boxes2, kind, eps)
 
     # Around a box with no area IoU is 0 in every direction, so its true gradient would leave the box
@@ -73,13 +83,3 @@ def _corner_distance(boxes1: Tensor, boxes2: Tensor) -> Tensor:
         sides1, sides2 = boxes1[..., 2:] - boxes1[..., :2], boxes2[..., 2:] - boxes2[..., :2]
         size = error.square().sum(-1) + sides1.square().sum(-1) + sides2.square().sum(-1)
     return error.square().sum(-1) / size.clamp(min=smallest_normal(size))
-
-
-def _reduce(loss: Tensor, reduction: str) -> Tensor:
-    if reduction == "none":
-        return loss
-    if reduction == "sum":
-        return loss.sum()
-    if reduction == "mean":
-        return loss.sum() / max(loss.numel(), 1)
-    raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got '{reduction}'")

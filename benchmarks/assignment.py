@@ -1,0 +1,222 @@
+"""Label assignment and the losses of dense detectors, each beside its best-known peer, on one thread.
+
+python -m benchmarks.assignment
+"""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from benchmarks import dense_heads, machine, memory, report, timing, workloads
+from benchmarks.peers import assigners
+from pydet import ops
+
+_CPU = torch.device("cpu")
+_OBJECTS = (10, 100, 500)
+_MOST_OBJECTS_FOR_PEERS = 100  # With 500 they take gigabytes, and minutes.
+_QUERIES = 300
+_PAIRS = 10_000
+
+
+class Case(NamedTuple):
+    """`peer` prepares the peer's call, and `agreement` gives the share of its result that is pydet's too."""
+
+    name: str
+    call: timing.Call
+    peer_name: str
+    peer: Callable[[], timing.Call] | None
+    agreement: Callable[[Any, Any], float]
+
+
+def _same_positives(ours: Tensor, theirs: Tensor) -> float:
+    return float((ours == theirs)[(ours >= 0) | (theirs >= 0)].float().mean())
+
+
+def _same_values(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> float:
+    pairs = zip(ours, theirs, strict=True)
+    return min(
+        float(a.isclose(b, rtol=1e-3, atol=1e-5 * float(b.abs().max())).float().mean()) for a, b in pairs
+    )
+
+
+def assigner_cases(batch: dense_heads.Batch, with_peers: bool) -> Iterator[Case]:
+    truth, labels, points, strides, boxes, scores, level_sizes = batch
+    anchors = batch.squares()
+    rules = {
+        "task-aligned": (
+            lambda: ops.assign_task_aligned(truth, labels, points, boxes, scores)[0],
+            "ultralytics",
+            assigners.ultralytics_task_aligned,
+        ),
+        "SimOTA": (
+            lambda: ops.assign_simota(truth, labels, points, strides, boxes, scores)[0],
+            "YOLOX",
+            assigners.yolox_simota,
+        ),
+        "ATSS": (
+            lambda: ops.assign_atss(truth, anchors, level_sizes),
+            "mmdetection",
+            assigners.mmdetection_atss,
+        ),
+    }
+    for name, (call, peer_name, peer) in rules.items():
+        yield Case(
+            f"{name}, {truth.shape[1]} objects",
+            call,
+            peer_name,
+            partial(peer, batch) if with_peers else None,
+            _same_positives,
+        )
+
+
+def solver_case(batch: dense_heads.Batch, g: torch.Generator) -> Case:
+    """The costs are DETR's: the class, the corners' distance, and generalized IoU."""
+    queries = torch.randperm(batch.boxes.shape[1], generator=g)[:_QUERIES]
+    boxes, scores = batch.boxes[:, queries], batch.scores[:, queries]
+    own_scores = scores.mT.gather(1, batch.labels[..., None].expand(-1, -1, len(queries)))
+    distance = torch.cdist(batch.truth, boxes, p=1) / batch.points.max()
+    cost = 5 * distance - 2 * ops.generalized_box_iou(batch.truth, boxes) - own_scores
+
+    def scipy() -> timing.Call:
+        from scipy.optimize import linear_sum_assignment
+
+        matrices = cost.double().numpy()
+        return lambda: [linear_sum_assignment(matrix) for matrix in matrices]
+
+    def same_totals(index: Tensor, pairs: Sequence[Any]) -> float:
+        ours = (cost.double().gather(1, index.clamp(min=0)[:, None])[:, 0] * (index >= 0)).sum(1)
+        theirs = torch.stack([matrix.double()[pair].sum() for matrix, pair in zip(cost, pairs, strict=True)])
+        return float(ours.isclose(theirs, rtol=1e-12).float().mean())
+
+    return Case(
+        f"solver, {cost.shape[1]} x {cost.shape[2]}",
+        lambda: ops.linear_assignment(cost),
+        "SciPy",
+        scipy,
+        same_totals,
+    )
+
+
+def _both_ways(loss: Callable[..., Tensor], predicted: Tensor, target: Tensor) -> timing.Call:
+    leaf = predicted.detach().requires_grad_()
+
+    def call() -> tuple[Tensor, ...]:
+        total = loss(leaf, target, reduction="sum")
+        return total.detach(), *torch.autograd.grad(total, leaf)
+
+    return call
+
+
+def _torchvision(name: str, predicted: Tensor, target: Tensor) -> timing.Call:
+    import torchvision
+
+    return _both_ways(getattr(torchvision.ops, name), predicted, target)
+
+
+def loss_cases(batch: dense_heads.Batch, g: torch.Generator) -> Iterator[Case]:
+    index = ops.assign_atss(batch.truth, batch.squares(), batch.level_sizes)
+    classes = batch.labels.gather(1, index.clamp(min=0)).where(index >= 0, -1)
+    logits, one_hot = (
+        batch.scores.logit(1e-6),
+        (classes[..., None] == torch.arange(batch.scores.shape[2])).float(),
+    )
+    for form, targets in ("one-hot targets", one_hot), ("class indices", classes):
+        peer = partial(_torchvision, "sigmoid_focal_loss", logits, one_hot)
+        yield Case(
+            f"focal loss, {form}",
+            _both_ways(ops.sigmoid_focal_loss, logits, targets),
+            "torchvision",
+            peer,
+            _same_values,
+        )
+
+    target = workloads.objects(_PAIRS, g)
+    predicted = target + 0.12 * (target[:, 2:] - target[:, :2]).repeat(1, 2) * torch.randn(
+        _PAIRS, 4, generator=g
+    ).clamp(-3, 3)
+    for kind in ("generalized", "distance", "complete"):
+        name = f"{kind}_box_iou_loss"
+        yield Case(
+            f"{kind} IoU loss",
+            _both_ways(getattr(ops, name), predicted, target),
+            "torchvision",
+            partial(_torchvision, name, predicted, target),
+            _same_values,
+        )
+
+
+def cases(images: int, side: int, trained: bool) -> Iterator[Case]:
+    g = workloads.rng(0)
+    for objects in _OBJECTS:
+        batch = dense_heads.batch(images, objects, g, side, trained=trained)
+        yield from assigner_cases(batch, objects <= _MOST_OBJECTS_FOR_PEERS)
+        yield solver_case(batch, g)
+    yield from loss_cases(dense_heads.batch(images, _OBJECTS[0], g, side, trained=trained), g)
+
+
+def measure(case: Case, budget: float) -> dict[str, Any]:
+    calls = [case.call]
+    try:
+        calls += [case.peer()] if case.peer else []
+    except ImportError as error:
+        warnings.warn(f"{case.peer_name} is left out: {error}", stacklevel=1)
+    results = [call() for call in calls]
+    return {
+        "case": case.name,
+        "peer": case.peer_name if results[1:] else None,
+        "agreement": case.agreement(*results) if results[1:] else None,
+        "seconds": timing.medians(calls, _CPU, budget),
+        "peak_bytes": [memory.peak_bytes(call, _CPU) for call in calls],
+    }
+
+
+def _row(record: dict[str, Any]) -> dict[str, str]:
+    (ours, theirs, *_), (our_peak, their_peak, *_) = [*record["seconds"], None], [*record["peak_bytes"], None]
+    return {
+        "Case": record["case"],
+        "pydet, ms": report.milliseconds(ours),
+        "Peer": record["peer"] or "-",
+        "Peer, ms": report.milliseconds(theirs),
+        "Speed-up": report.number(theirs and theirs / ours),
+        "pydet, MB": report.megabytes(our_peak),
+        "Peer, MB": report.megabytes(their_peak),
+        "Agreement": "-" if record["agreement"] is None else f"{record['agreement']:.3f}",
+    }
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", metavar="WORD", help="only cases whose name contains it")
+    parser.add_argument("--images", type=int, default=16, help="in a batch")
+    parser.add_argument("--side", type=int, default=640, help="of an image; 640 gives 8,400 points")
+    parser.add_argument("--untrained", action="store_true", help="predictions as at the start of training")
+    parser.add_argument("--budget", type=float, default=0.3, metavar="SECONDS", help="time for each timing")
+    parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), metavar="DIR")
+    options = parser.parse_args(arguments)
+    options.out.mkdir(parents=True, exist_ok=True)
+    torch.set_num_threads(1)
+    chosen = (
+        case
+        for case in cases(options.images, options.side, not options.untrained)
+        if options.only in case.name
+    )
+    if not (records := [measure(case, options.budget) for case in chosen]):
+        parser.error(f"no case has {options.only!r} in its name")
+    described = machine.describe(_CPU, ["scipy", "ultralytics", "mmdet"])
+    report.publish(
+        options.out / "assignment",
+        {"machine": described, "runs": records},
+        [report.heading(described), report.table(list(map(_row, records)))],
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,295 @@
+// Label assignment. A warp takes an object, and keeps its best points in its lanes. Claims meet in atomic
+// minima, whose order does not matter.
+#include "common/assignment.h"
+#include "cuda/launch.cuh"
+
+namespace pydet::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+
+// Values that are not negative order as their bits do, so atomicMax can take them.
+template <class T>
+using Bits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+
+// The object of a warp. Its area is 0 if there is none.
+template <class T>
+struct WarpObject {
+  int64_t row, image, number;
+  Box<T> box{};
+
+  PYDET_DEVICE explicit WarpObject(const Assignment& problem)
+      : row(int64_t(blockIdx.x) * (kThreads / kWarp) + warp_index()),
+        image(row / problem.truth.size[1]),
+        number(row % problem.truth.size[1]) {
+    if (image < problem.images() && number < problem.objects_in(image))
+      box = problem.object<T>(image, number);
+  }
+
+  PYDET_DEVICE void stake(const Assignment& problem, int64_t point, float merit) const {
+    atomicMin(reinterpret_cast<unsigned long long*>(problem.claims_in(image) + point),
+              make_claim(merit, number));
+  }
+};
+
+// The point of a thread.
+struct ThreadPoint {
+  int64_t at, image, number;
+
+  PYDET_DEVICE explicit ThreadPoint(const Assignment& problem)
+      : at(int64_t(blockIdx.x) * kThreads + threadIdx.x),
+        image(at / problem.point_count),
+        number(at % problem.point_count) {}
+
+  // Turns its claim into an index.
+  PYDET_DEVICE int settle(const Assignment& problem) const {
+    const int object = index_of(Claim(problem.index[at]));
+    problem.index[at] = object;
+    return object;
+  }
+};
+
+// The best 32 of claim_of(begin) to claim_of(end - 1) that are not below `least`, one in each lane. Only the
+// first `places` lanes are sure to be right.
+template <class ClaimOf>
+PYDET_DEVICE Claim best_in_lanes(int64_t begin, int64_t end, int places, Claim least, ClaimOf claim_of) {
+  Claim mine = kNoClaim, to_beat = kNoClaim;
+  for (int64_t point = begin + lane_index(); point - lane_index() < end; point += kWarp) {
+    Claim offer = point < end ? claim_of(point) : kNoClaim;
+    if (offer < least) offer = kNoClaim;
+    for (unsigned hits = __ballot_sync(kAllLanes, offer < to_beat); hits;
+         hits &= __ballot_sync(kAllLanes, offer < to_beat)) {
+      const Claim entry = __shfl_sync(kAllLanes, offer, pop_lane(hits));
+      const Claim before = __shfl_up_sync(kAllLanes, mine, 1);
+      if (entry < mine) mine = lane_index() > 0 && entry < before ? before : entry;
+      to_beat = __shfl_sync(kAllLanes, mine, places - 1);
+    }
+  }
+  return mine;
+}
+
+// Some lane calls visit(rank, claim) for each of the best `count` claims.
+template <class ClaimOf, class Visit>
+PYDET_DEVICE void for_each_best(int64_t begin, int64_t end, int count, ClaimOf claim_of, Visit visit) {
+  Claim least = 0;
+  for (int done = 0; done < count; done += kWarp) {
+    const int places = minimum(count - done, int(kWarp));
+    const Claim mine = best_in_lanes(begin, end, places, least, claim_of);
+    if (lane_index() < places && mine != kNoClaim) visit(done + lane_index(), mine);
+    least = __shfl_sync(kAllLanes, mine, places - 1);
+    if (least++ == kNoClaim) return;
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) task_aligned_kernel(TaskAligned problem) {
+  const WarpObject<T> object(problem);
+  const int64_t label = object.box.area > 0 ? problem.label_of(object.image, object.number) : -1;
+  if (label < 0) return;
+  const auto overlap = [&](int64_t point) { return problem.predicted_iou(object.image, point, object.box); };
+  const auto claim_of = [&](int64_t point) -> Claim {
+    if (!is_inside(problem.point<T>(point), object.box)) return kNoClaim;
+    return make_claim(float(problem.alignment(problem.score<T>(object.image, point, label), overlap(point))),
+                      point);
+  };
+  for_each_best(0, problem.point_count, problem.topk, claim_of, [&](int, Claim claim) {
+    object.stake(problem, index_of(claim), float(overlap(index_of(claim))));
+  });
+}
+
+// `quality` becomes the alignment, and peaks[image, object] its largest value and the largest IoU.
+template <class T>
+__global__ void __launch_bounds__(kThreads) alignment_kernel(TaskAligned problem, Bits<T>* peaks) {
+  const ThreadPoint point(problem);
+  if (point.image >= problem.images()) return;
+  T alignment = 0;
+  if (const int object = point.settle(problem); object >= 0) {
+    const T overlap =
+        problem.predicted_iou(point.image, point.number, problem.object<T>(point.image, object));
+    alignment = problem.alignment(
+        problem.score<T>(point.image, point.number, problem.label_of(point.image, object)), overlap);
+    peaks += 2 * (point.image * problem.truth.size[1] + object);
+    if (alignment > 0) atomicMax(peaks, bit_cast<Bits<T>>(alignment));
+    if (overlap > 0) atomicMax(peaks + 1, bit_cast<Bits<T>>(overlap));
+  }
+  static_cast<T*>(problem.quality)[point.at] = alignment;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) normalising_kernel(TaskAligned problem, const Bits<T>* peaks) {
+  const ThreadPoint point(problem);
+  if (point.image >= problem.images() || problem.index[point.at] < 0) return;
+  peaks += 2 * (point.image * problem.truth.size[1] + problem.index[point.at]);
+  T& quality = static_cast<T*>(problem.quality)[point.at];
+  quality = problem.normalised(quality, bit_cast<T>(peaks[0]), bit_cast<T>(peaks[1]));
+}
+
+// Marks the points that are near any object.
+template <class T>
+__global__ void __launch_bounds__(kThreads) candidates_kernel(SimOta problem, unsigned* is_candidate) {
+  const WarpObject<T> object(problem);
+  if (!(object.box.area > 0) || problem.label_of(object.image, object.number) < 0) return;
+  for (int64_t point = lane_index(); point < problem.point_count; point += kWarp) {
+    if (is_near(problem.point<T>(point), centre_of(object.box), problem.reach<T>(point))) {
+      atomicOr(is_candidate + object.image * problem.point_count + point, 1u);
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kThreads)
+    background_kernel(SimOta problem, const unsigned* is_candidate, double* background) {
+  const ThreadPoint point(problem);
+  if (point.image < problem.images() && is_candidate[point.at]) {
+    background[point.at] = problem.background_cost(point.image, point.number);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    simota_kernel(SimOta problem, const unsigned* is_candidate, const double* background) {
+  const WarpObject<T> object(problem);
+  const int64_t label = object.box.area > 0 ? problem.label_of(object.image, object.number) : -1;
+  if (label < 0) return;
+  const int64_t origin = object.image * problem.point_count;
+  const auto overlap = [&](int64_t point) { return problem.predicted_iou(object.image, point, object.box); };
+
+  double sum = 0;
+  const auto by_iou = [&](int64_t point) -> Claim {
+    if (!is_candidate[origin + point]) return kNoClaim;
+    return make_claim(float(overlap(point)), point);
+  };
+  for_each_best(0, problem.point_count, problem.topk, by_iou,
+                [&](int, Claim claim) { sum += merit_of(claim); });
+
+  const auto by_cost = [&](int64_t point) -> Claim {
+    if (!is_near(problem.point<T>(point), centre_of(object.box), problem.reach<T>(point))) return kNoClaim;
+    const double score = problem.score<double>(object.image, point, label);
+    return make_claim(problem.merit(background[origin + point], score, overlap(point)), point);
+  };
+  for_each_best(0, problem.point_count, problem.dynamic_k(warp_sum(sum)), by_cost,
+                [&](int, Claim claim) { object.stake(problem, index_of(claim), merit_of(claim)); });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) assigned_iou_kernel(SimOta problem) {
+  const ThreadPoint point(problem);
+  if (point.image >= problem.images()) return;
+  const int object = point.settle(problem);
+  static_cast<T*>(problem.quality)[point.at] =
+      object < 0 ? T(0)
+                 : problem.predicted_iou(point.image, point.number, problem.object<T>(point.image, object));
+}
+
+// Each object has room for `count` candidates.
+template <class T>
+__global__ void __launch_bounds__(kThreads) atss_kernel(Atss problem, Claim* candidates, int count) {
+  const WarpObject<T> object(problem);
+  if (!(object.box.area > 0)) return;
+  candidates += object.row * count;
+  const auto by_distance = [&](int64_t anchor) {
+    return make_claim(-float(squared_distance(centre_of(problem.anchor<T>(anchor)), centre_of(object.box))),
+                      anchor);
+  };
+  double sum = 0, squares = 0;
+  for (int level = 0, listed = 0; level < problem.levels; ++level) {
+    const int begin = problem.level_starts[level], end = problem.level_starts[level + 1];
+    for_each_best(begin, end, problem.topk, by_distance, [&](int rank, Claim claim) {
+      const float overlap = float(iou(object.box, problem.anchor<T>(index_of(claim))));
+      candidates[listed + rank] = make_claim(overlap, index_of(claim)), sum += overlap;
+    });
+    listed += minimum(end - begin, problem.topk);
+  }
+  __syncwarp();
+  const double mean = warp_sum(sum) / count;
+  for (int i = lane_index(); i < count; i += kWarp)
+    squares += (merit_of(candidates[i]) - mean) * (merit_of(candidates[i]) - mean);
+  const float threshold = problem.threshold(mean, warp_sum(squares), count);
+  for (int i = lane_index(); i < count; i += kWarp) {
+    const Claim claim = candidates[i];
+    if (merit_of(claim) >= threshold &&
+        is_inside(centre_of(problem.anchor<T>(index_of(claim))), object.box)) {
+      object.stake(problem, index_of(claim), merit_of(claim));
+    }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) fcos_kernel(Fcos problem) {
+  const WarpObject<T> object(problem);
+  if (!(object.box.area > 0)) return;
+  for (int64_t point = lane_index(); point < problem.point_count; point += kWarp) {
+    if (problem.suits(point, object.box)) object.stake(problem, point, -float(object.box.area));
+  }
+}
+
+__global__ void __launch_bounds__(kThreads) settling_kernel(Assignment problem) {
+  if (const ThreadPoint point(problem); point.image < problem.images()) point.settle(problem);
+}
+
+// The sizes of the two kinds of launch. It starts with no point claimed.
+struct Launches {
+  int64_t objects, points, object_blocks, point_blocks;
+
+  Launches(const Assignment& problem, Context& context)
+      : objects(problem.images() * problem.truth.size[1]),
+        points(problem.images() * problem.point_count),
+        object_blocks(ceil_div(objects, kThreads / kWarp)),
+        point_blocks(ceil_div(points, kThreads)) {
+    fill_bytes(context, problem.index, points, 0xff);
+  }
+};
+
+}  // namespace
+
+template <>
+void solve(const TaskAligned& problem, Context& context) {
+  with_precision(problem.is_double(), [&](auto real) {
+    using T = decltype(real);
+    const Launches sizes(problem, context);
+    Bits<T>* const peaks = context.allocate<Bits<T>>(2 * sizes.objects);
+    fill_bytes(context, peaks, 2 * sizes.objects, 0);
+    launch(context, task_aligned_kernel<T>, sizes.object_blocks, kThreads, problem);
+    launch(context, alignment_kernel<T>, sizes.point_blocks, kThreads, problem, peaks);
+    launch(context, normalising_kernel<T>, sizes.point_blocks, kThreads, problem, peaks);
+  });
+}
+
+template <>
+void solve(const SimOta& problem, Context& context) {
+  with_precision(problem.is_double(), [&](auto real) {
+    using T = decltype(real);
+    const Launches sizes(problem, context);
+    unsigned* const is_candidate = context.allocate<unsigned>(sizes.points);
+    double* const background = context.allocate<double>(sizes.points);
+    fill_bytes(context, is_candidate, sizes.points, 0);
+    launch(context, candidates_kernel<T>, sizes.object_blocks, kThreads, problem, is_candidate);
+    launch(context, background_kernel, sizes.point_blocks, kThreads, problem, is_candidate, background);
+    launch(context, simota_kernel<T>, sizes.object_blocks, kThreads, problem, is_candidate, background);
+    launch(context, assigned_iou_kernel<T>, sizes.point_blocks, kThreads, problem);
+  });
+}
+
+template <>
+void solve(const Atss& problem, Context& context) {
+  const Launches sizes(problem, context);
+  int count = 0;
+  for (int level = 0; level < problem.levels; ++level) {
+    count += std::min(problem.level_starts[level + 1] - problem.level_starts[level], problem.topk);
+  }
+  Claim* const candidates = context.allocate<Claim>(sizes.objects * count);
+  with_precision(problem.is_double(), [&](auto real) {
+    launch(context, atss_kernel<decltype(real)>, sizes.object_blocks, kThreads, problem, candidates, count);
+  });
+  launch(context, settling_kernel, sizes.point_blocks, kThreads, problem);
+}
+
+template <>
+void solve(const Fcos& problem, Context& context) {
+  const Launches sizes(problem, context);
+  with_precision(problem.is_double(), [&](auto real) {
+    launch(context, fcos_kernel<decltype(real)>, sizes.object_blocks, kThreads, problem);
+  });
+  launch(context, settling_kernel, sizes.point_blocks, kThreads, problem);
+}
+
+}  // namespace pydet::cuda

@@ -1,0 +1,110 @@
+"""The sigmoid focal loss, in one pass each way."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pydet._private_torch import is_transformed, with_transforms
+from pydet.ops._arguments import arithmetic_dtype, as_float, position_among
+from pydet.ops._onnx.graph import Value, graph_dtype
+from pydet.ops._registry import Gradient, backward_kernel, declare
+from pydet.ops.reference import focal as reference
+
+
+def sigmoid_focal_loss(
+    inputs: Tensor, targets: Tensor, alpha: float = 0.25, gamma: float = 2, reduction: str = "none"
+) -> Tensor:
+    """Cross-entropy times alpha_t * (1 - p_t)**gamma, so that easy cases count little (Lin et al., 2017).
+
+    Args:
+        inputs: logits [..., C].
+        targets: values from 0 to 1 of the same shape; or integer classes [...], which need no one-hot tensor.
+            There -1 is no class, and a row with -2 costs nothing, as in the result of `match_anchors`.
+        alpha: the weight of positives, while negatives get 1 - alpha. With -1 both get 1.
+        reduction: "none", "mean" or "sum". The mean is over all elements of `inputs`.
+
+    Returns:
+        float64 if either tensor is, else float32.
+    """
+    summed = position_among(["none", "mean", "sum"], "reduction", reduction) > 0
+    has_classes = not targets.is_floating_point() and targets.dim() == inputs.dim() - 1
+    if targets.shape != (inputs.shape[:-1] if has_classes else inputs.shape):
+        raise ValueError(
+            f"targets must have the shape of inputs, {list(inputs.shape)}, or be integers without its last "
+            f"dimension, got {list(targets.shape)}"
+        )
+    if not torch.jit.is_scripting() and is_transformed([inputs, targets]):
+        return reference.sigmoid_focal_loss(inputs, targets, alpha, gamma, reduction)
+
+    logits = inputs if inputs.is_floating_point() else inputs.float()
+    if has_classes:
+        logits, targets = logits.reshape(targets.numel(), inputs.shape[-1]), targets.long().reshape(-1)
+    else:
+        logits, targets = (
+            logits.reshape(1, -1),
+            (targets if targets.is_floating_point() else as_float(targets)).reshape(1, -1),
+        )
+    loss = _op(logits, targets, float(alpha), float(gamma), summed)
+    if reduction == "mean":
+        return loss / max(inputs.numel(), 1)
+    return loss if summed else loss.view(inputs.shape)
+
+
+# The ops in PyTorch's machinery
+
+
+def _fake(inputs: Tensor, targets: Tensor, alpha: float, gamma: float, summed: bool) -> Tensor:
+    return inputs.new_empty(() if summed else inputs.shape, dtype=arithmetic_dtype(inputs, targets))
+
+
+def _fake_backward(grad: Tensor, inputs: Tensor, targets: Tensor, *_: object) -> Tensor:
+    return inputs.new_empty(inputs.shape)
+
+
+def _twin(inputs: Tensor, targets: Tensor, alpha: float, gamma: float, summed: bool) -> Tensor:
+    return reference.sigmoid_focal_loss(
+        inputs, targets, alpha, gamma, "sum" if summed else "none"
+    ).contiguous()
+
+
+def _backward_twin(grad: Tensor, inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> Tensor:
+    pull_back = torch.func.vjp(lambda logits: _twin(logits, targets, alpha, gamma, grad.dim() == 0), inputs)[
+        1
+    ]
+    return pull_back(grad)[0].contiguous()
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[2:]
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (inputs, targets), target_grad = ctx.saved_tensors, None
+    if ctx.needs_input_grad[1]:  # This is rare, and has no kernel.
+        (target_grad,) = torch.func.vjp(lambda values: _twin(inputs, values, *ctx.options), targets)[1](grad)
+    backward = backward_kernel(_backward_op, _backward_twin)
+    return backward(grad, inputs, targets, *ctx.options[:2]), target_grad, None, None, None
+
+
+def _in_onnx(inputs: Value, targets: Value, alpha: float, gamma: float, summed: bool) -> Value:
+    x, counted = inputs.to(graph_dtype(inputs, targets)), None
+    if targets.dtype == torch.int64:
+        classes = targets.constant(0).apply("Range", x.size(1), 1)
+        counted, targets = targets.unsqueeze(1) > -2, targets.unsqueeze(1).equals(classes)
+    t, one = targets.to(x.dtype), x.constant(1)
+    miss = x.apply("Sigmoid") * (one - t) + (x * -1).apply("Sigmoid") * t
+    cross_entropy = x.maximum(0) - x * t + ((x.apply("Abs") * -1).apply("Exp") + 1).apply("Log")
+    loss = miss.apply("Pow", gamma) * cross_entropy
+    loss = loss * (t * (2 * alpha - 1) + (1 - alpha)) if alpha >= 0 else loss
+    loss = loss if counted is None else loss.where(counted, 0)
+    return loss.sum(1).sum(0) if summed else loss
+
+
+_op = declare(
+    "sigmoid_focal_loss", fake=_fake, twin=_twin, gradient=Gradient(_save, _backward), onnx=_in_onnx
+)
+_backward_op = declare(
+    "sigmoid_focal_loss_backward", fake=_fake_backward, twin=with_transforms(_backward_twin)
+)

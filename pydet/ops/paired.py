@@ -1,0 +1,118 @@
+"""The overlap of boxes pair by pair, and the losses that are 1 minus it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pydet._private_torch import is_transformed, with_transforms
+from pydet.ops import _codes
+from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, position_among, reduced
+from pydet.ops._onnx import boxes as graph_boxes
+from pydet.ops._onnx.graph import Value, graph_dtype
+from pydet.ops._registry import Gradient, backward_kernel, declare
+from pydet.ops.reference.paired import of_pairs
+
+_SWAPPED = {_codes.FIRST: _codes.SECOND, _codes.SECOND: _codes.FIRST}  # The other kinds are symmetric.
+
+
+def paired_box_iou(a: Tensor, b: Tensor, kind: str = "iou", eps: float = 1e-7) -> Tensor:
+    """The overlap [...] of each corner box of a [..., 4] with its partner in b [..., 4]. They broadcast.
+
+    Args:
+        kind: "iou", "giou", "diou" or "ciou", as on the diagonal of `box_iou` and its variants; or the shared
+            area over that of the "smaller" box, or of the "first".
+        eps: that of `distance_box_iou` and `complete_box_iou`.
+    """
+    check_boxes("a", a)
+    check_boxes("b", b)
+    code = position_among(list(_codes.PAIR_KINDS), "kind", kind)
+    return _of_pairs(a, b, code, 0.0 if code == _codes.GENERALIZED else eps, False)
+
+
+def generalized_box_iou_loss(
+    boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
+) -> Tensor:
+    """1 - generalized IoU [...] of corner boxes [..., 4] (Rezatofighi et al., 2019).
+
+    `reduction` is "none", "mean" or "sum". `eps` is a floor under the area of the enclosing box.
+    """
+    return reduced(_of_pairs(boxes1, boxes2, _codes.GENERALIZED, eps, True), reduction)
+
+
+def distance_box_iou_loss(
+    boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
+) -> Tensor:
+    """1 - distance IoU [...] of corner boxes [..., 4] (Zheng et al., 2020).
+
+    `reduction` is "none", "mean" or "sum". `eps` is a floor under the enclosing box's squared diagonal.
+    """
+    return reduced(_of_pairs(boxes1, boxes2, _codes.DISTANCE, eps, True), reduction)
+
+
+def complete_box_iou_loss(
+    boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
+) -> Tensor:
+    """1 - complete IoU [...] of corner boxes [..., 4]: `distance_box_iou_loss` and an aspect ratio term."""
+    return reduced(_of_pairs(boxes1, boxes2, _codes.COMPLETE, eps, True), reduction)
+
+
+def _of_pairs(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float, as_loss: bool) -> Tensor:
+    if not torch.jit.is_scripting() and is_transformed([boxes1, boxes2]):
+        return of_pairs(boxes1, boxes2, kind, eps, as_loss)
+    check_boxes("boxes1", boxes1)
+    check_boxes("boxes2", boxes2)
+    are_floats = boxes1.is_floating_point() and boxes2.is_floating_point()
+    if are_floats and boxes1.dim() == 2 and boxes1.shape == boxes2.shape:
+        return _op(boxes1, boxes2, kind, eps, as_loss)
+
+    common_shape("boxes1", list(boxes1.shape[:-1]), "boxes2", list(boxes2.shape[:-1]))
+    # Widened before expanding, or the gradients of the copies would be summed in half precision.
+    dtype = arithmetic_dtype(boxes1, boxes2)
+    boxes1, boxes2 = torch.broadcast_tensors(boxes1.to(dtype), boxes2.to(dtype))
+    return _op(boxes1.reshape(-1, 4), boxes2.reshape(-1, 4), kind, eps, as_loss).view(boxes1.shape[:-1])
+
+
+# The ops in PyTorch's machinery
+
+
+def _fake(boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
+    return boxes1.new_empty(boxes1.shape[0], dtype=arithmetic_dtype(boxes1, boxes2))
+
+
+def _fake_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
+    return boxes1.new_empty(boxes1.shape, dtype=arithmetic_dtype(boxes1, boxes2))
+
+
+def _backward_twin(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *options: Any) -> Tensor:
+    boxes1 = boxes1.to(arithmetic_dtype(boxes1, boxes2))
+    return torch.func.vjp(lambda boxes: of_pairs(boxes, boxes2, *options), boxes1)[1](grad)[0].contiguous()
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[2:]
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (boxes1, boxes2), (kind, *rest), needs = ctx.saved_tensors, ctx.options, ctx.needs_input_grad
+    backward = backward_kernel(_backward_op, _backward_twin)
+    grad1 = backward(grad, boxes1, boxes2, kind, *rest) if needs[0] else None
+    grad2 = backward(grad, boxes2, boxes1, _SWAPPED.get(kind, kind), *rest) if needs[1] else None
+    return grad1, grad2, None, None, None
+
+
+def _in_onnx(boxes1: Value, boxes2: Value, kind: int, eps: float, as_loss: bool) -> Value:
+    dtype = graph_dtype(boxes1, boxes2)
+    (a, finite1), (b, finite2) = (
+        graph_boxes.finite_corners(boxes.to(dtype), "xyxy") for boxes in (boxes1, boxes2)
+    )
+    values = graph_boxes.paired_iou(a, b, kind, eps)
+    if as_loss:
+        return (values.constant(1) - values).where(finite1 & finite2, math.nan)
+    return values.where(finite1 & finite2, -1 if _codes.PLAIN < kind <= _codes.COMPLETE else 0)
+
+
+_op = declare("paired_box_iou", fake=_fake, twin=of_pairs, gradient=Gradient(_save, _backward), onnx=_in_onnx)
+_backward_op = declare("paired_box_iou_backward", fake=_fake_backward, twin=with_transforms(_backward_twin))
