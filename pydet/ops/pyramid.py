@@ -24,6 +24,7 @@ from pydet.ops.reference.pyramid import multiscale_roi_align_backward, pool_by_a
 from pydet.ops.roi import maps_like, roi_align_in_onnx
 
 
+@torch.fx.wrap
 def multiscale_roi_align(
     features: list[Tensor],
     boxes: Tensor | list[Tensor],
@@ -115,17 +116,7 @@ class MultiScaleRoIAlign(nn.Module):
         self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
         """[K, C, height, width] from each image's corner boxes [L, 4] and its (height, width)."""
-        names: list[str] = []
-        for name in self.featmap_names:
-            if name in x:
-                names.append(name)
-        if len(names) == 0:
-            raise ValueError(f"x must have one of featmap_names, {self.featmap_names}, got {list(x.keys())}")
-        features, given = [x[name] for name in names], self.strides
-        if given is None:
-            strides = infer_strides(features, image_shapes)
-        else:
-            strides = [given[self.featmap_names.index(name)] for name in names]
+        features, strides = _levels_by_name(x, self.featmap_names, self.strides, image_shapes)
         sampling = (self.sampling_ratio, self.aligned)
         canonical = (float(self.canonical_scale), self.canonical_level)
         return multiscale_roi_align(
@@ -137,6 +128,25 @@ class MultiScaleRoIAlign(nn.Module):
             f"featmap_names={self.featmap_names}, output_size={self.output_size}, "
             f"sampling_ratio={self.sampling_ratio}, strides={self.strides}, aligned={self.aligned}"
         )
+
+
+@torch.fx.wrap
+def _levels_by_name(
+    x: dict[str, Tensor],
+    featmap_names: list[str],
+    strides: list[float] | None,
+    image_shapes: list[tuple[int, int]],
+) -> tuple[list[Tensor], list[float]]:
+    names: list[str] = []
+    for name in featmap_names:
+        if name in x:
+            names.append(name)
+    if len(names) == 0:
+        raise ValueError(f"x must have one of featmap_names, {featmap_names}, got {list(x.keys())}")
+    features = [x[name] for name in names]
+    if strides is None:
+        return features, infer_strides(features, image_shapes)
+    return features, [strides[featmap_names.index(name)] for name in names]
 
 
 # The ops in PyTorch's machinery

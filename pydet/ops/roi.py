@@ -22,6 +22,7 @@ from pydet.ops._registry import Gradient, backward_kernel, call_lightly, declare
 from pydet.ops.reference.roi import roi_align_backward, roi_pool_backward
 
 
+@torch.fx.wrap
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
@@ -58,6 +59,7 @@ def roi_align(
     return call_lightly(roi_align_op, input.requires_grad, *arguments)
 
 
+@torch.fx.wrap
 def roi_pool(
     input: Tensor,
     boxes: Tensor | list[Tensor],
