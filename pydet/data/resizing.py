@@ -61,6 +61,7 @@ class InputFormat:
         stride: Any other size must be a multiple of this.
         letterbox: Keep the picture's proportions and pad with grey, instead of stretching it.
         antialias: Average the pixels that shrinking would skip. Darknet's models were trained without.
+        takes_bytes: It scales bytes by itself, so `fit` may leave them: they are a quarter as much to copy.
     """
 
     size: tuple[int, int]
@@ -68,6 +69,7 @@ class InputFormat:
     stride: int = 1
     letterbox: bool = False
     antialias: bool = False
+    takes_bytes: bool = False
 
     def resized(self, size: int | tuple[int, int]) -> "InputFormat":
         height, width = size if isinstance(size, tuple | list) else (size, size)
@@ -91,6 +93,8 @@ class InputFormat:
         """From bytes [C,H,W] to float32 in 0 to 1. Only the CPU has a kernel for bytes."""
         batch = as_batch(pixels if pixels.is_cpu else pixels.float())
         resized = F.interpolate(batch, size, mode="bilinear", antialias=self.antialias)[0]
+        if self.takes_bytes and pixels.is_cpu and not self.letterbox:  # Its grey lies between two bytes.
+            return resized
         return (resized.float() if pixels.is_cpu else resized.round_()).div_(255)
 
     def place(self, original_size: tuple[int, int]) -> Placement:

@@ -188,6 +188,8 @@ class Detector(nn.Module):
 
     def as_input(self, pixels: Tensor) -> Tensor:
         """The pixels on the model's device and in its dtype."""
+        if self.input_format.takes_bytes and pixels.dtype == torch.uint8:
+            return pixels
         like = next(self.parameters(), torch.empty(0))
         return pixels.to(like, non_blocking=like.is_cuda)
 

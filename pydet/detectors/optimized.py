@@ -1,6 +1,7 @@
 """What `optimize` gives: a frozen copy of a detector, on a faster runtime."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
@@ -86,6 +87,8 @@ def _onto_onnx_runtime(model: Detector, cache: bool) -> None:
         owner = model.get_submodule(path)
         setattr(owner, method, OnRuntime(owner, getattr(owner, method), folder))
         on_torch -= set(owner.parameters())
+    if "candidates" in model.networks:  # The graph is then the first to see the pixels.
+        model.input_format = replace(model.input_format, takes_bytes=True)
     if model.networks:
         has_work = isinstance(model, ProposalDetector) or sum(map(Tensor.numel, on_torch)) > _FEW_WEIGHTS
         vars(model)["find"] = Scheduler(model.find, torch.get_num_threads(), torch_has_work=has_work)

@@ -15,7 +15,8 @@ from pydet.nn.onnx_runtime import limit_own_threads
 from pydet.structures import Detections
 
 _MOST_WORKERS = 8  # More would wait for Python's lock.
-_PIXELS_IN_A_GROUP = 2**20
+_LONGEST_GROUP = 8
+_PIXELS_IN_A_GROUP = 2_400_000
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,7 @@ class Scheduler:
             return
         errors: list[Exception] = []
         workers = min(self.threads, _MOST_WORKERS)
-        # Long groups would leave workers idle at the start and the end.
-        groups = _groups(_until_error(pictures, errors), request, most=4 if workers == 1 else 2)
+        groups = _groups(_until_error(pictures, errors), request, workers)
         are_enough, groups = _has_at_least(workers, groups)
         if workers > 1 and are_enough:
             set_up = partial(_set_up_worker, self.threads - workers + 1, torch.get_num_threads())
@@ -74,11 +74,13 @@ def _on_one_thread(results: Iterator[Detections]) -> Iterator[Detections]:
         yield found
 
 
-def _groups(pictures: Iterable[Picture], request: Request, most: int) -> Iterator[list[Picture]]:
+def _groups(pictures: Iterable[Picture], request: Request, workers: int) -> Iterator[list[Picture]]:
     """Small pictures go a few at a time, as a network pushes the other steps' code out of the caches."""
     height, width = request.input_format.size
     group, pixels = [], 0
-    for picture in pictures:
+    for seen, picture in enumerate(pictures):
+        # Groups grow slowly, or workers would be idle for much of a short stream.
+        most = _LONGEST_GROUP if workers == 1 else min(_LONGEST_GROUP, 2 + seen // (16 * workers))
         group.append(picture)
         pixels += max(picture.image.shape[1] * picture.image.shape[2], height * width)
         if len(group) >= request.batch and (len(group) >= most or pixels >= _PIXELS_IN_A_GROUP):

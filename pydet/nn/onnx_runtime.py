@@ -23,6 +23,7 @@ _OPSET = 18
 _MOST_SHAPES = 12
 _MOST_CACHED_FILES = 32
 _TOLERANCE = 1e-3
+_BLOCK = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else None  # channels in a vector
 _EXPORTING = threading.Lock()  # torch's exporter has global state.
 _OPENING = threading.Lock()
 _OWN = threading.local()
@@ -69,14 +70,15 @@ class Graph:
 
 
 class _Traced(nn.Module):
-    """It takes [B,H,W,C], the order in which pictures and maps already lie in memory."""
+    """It takes [B,H,W,C], the order in which pictures and maps already lie in memory. Bytes are scaled."""
 
     def __init__(self, owner: nn.Module, function: Function) -> None:
         super().__init__()
         self.owner, self.function = owner, function
 
     def forward(self, batch: Tensor) -> Sequence[Tensor]:
-        return self.function(batch.permute(0, 3, 1, 2))
+        batch = batch.permute(0, 3, 1, 2)
+        return self.function(batch.float() * (1 / 255) if batch.dtype == torch.uint8 else batch)
 
 
 class OnRuntime:
@@ -89,16 +91,16 @@ class OnRuntime:
     def __init__(self, owner: nn.Module, function: Function, cache: Path | None) -> None:
         self._traced, self._cache = _Traced(owner, function).eval(), cache
         self._threads = torch.get_num_threads()
-        self._graphs: dict[torch.Size, Graph | None] = {}
+        self._graphs: dict[tuple[torch.Size, torch.dtype], Graph | None] = {}
 
     def __call__(self, batch: Tensor) -> Sequence[Tensor]:
         batch = batch.permute(0, 2, 3, 1)
-        count, shape = batch.shape[0], batch.shape[1:]
-        if shape not in self._graphs and len(self._graphs) < _MOST_SHAPES:
+        count, form = batch.shape[0], (batch.shape[1:], batch.dtype)
+        if form not in self._graphs and len(self._graphs) < _MOST_SHAPES:
             with _EXPORTING, torch.inference_mode(False), torch.no_grad():
-                if shape not in self._graphs:
-                    self._graphs[shape] = self._prepare(shape)
-        if (graph := self._graphs.get(shape)) is None or count == 0:
+                if form not in self._graphs:
+                    self._graphs[form] = self._prepare(*form)
+        if (graph := self._graphs.get(form)) is None or count == 0:
             return self._traced(batch)
         if count == 1:
             return graph(batch)
@@ -108,10 +110,11 @@ class OnRuntime:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_graphs": {}}
 
-    def _prepare(self, shape: torch.Size) -> Graph | None:
+    def _prepare(self, shape: torch.Size, dtype: torch.dtype) -> Graph | None:
         example = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0))
+        example = (255 * example).byte() if dtype == torch.uint8 else example
         expected = self._traced(example)
-        file = self._cache and self._cache / f"{self._digest(shape)}.onnx"
+        file = self._cache and self._cache / f"{self._digest(shape, dtype)}.onnx"
         if file:
             with suppress(Exception):  # An entry that is missing or damaged is made anew.
                 return _checked(Graph(file.read_bytes(), self._threads), example, expected)
@@ -129,6 +132,8 @@ class OnRuntime:
 
     def _export(self, example: Tensor) -> bytes:
         """By tracing, which takes a tenth of the newer exporter's time."""
+        from pydet.nn.onnx_widening import widened
+
         buffer: Any = io.BytesIO()
         with warnings.catch_warnings():
             # They say that the graph serves one shape. Other threads' warnings must still get through.
@@ -136,11 +141,11 @@ class OnRuntime:
                 warnings.simplefilter("ignore", category)
             warnings.filterwarnings("ignore", module="torch")
             torch.onnx.export(self._traced, (example,), buffer, opset_version=_OPSET, dynamo=False)
-        return buffer.getvalue()
+        return widened(buffer.getvalue(), _BLOCK) if _BLOCK else buffer.getvalue()
 
-    def _digest(self, shape: torch.Size) -> str:
+    def _digest(self, shape: torch.Size, dtype: torch.dtype) -> str:
         owner = self._traced.owner
-        digest = hashlib.sha256(repr((__version__, torch.__version__, shape, owner)).encode())
+        digest = hashlib.sha256(repr((__version__, torch.__version__, _BLOCK, shape, dtype, owner)).encode())
         if hasattr(owner, "config"):
             digest.update(repr(owner.config()).encode())  # type: ignore[operator]
         for values in owner.state_dict().values():

@@ -1,11 +1,13 @@
 import pickle
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 import torch
 from tiny_detectors import assert_same_detections, shapes, stored, tiny
 
 import pydet
+from pydet.data.sources import read_pixels
 from pydet.nn import onnx_runtime
 
 pytestmark = pytest.mark.filterwarnings("error:a network stays on PyTorch")
@@ -28,6 +30,16 @@ def test_it_predicts_and_scores_as_the_model_does(kind):
     fast, data = model.optimize(), list(shapes(4, (1, 2)))
     assert_same_predictions(fast, model)
     assert dict(pydet.evaluate(fast, data)) == pytest.approx(dict(pydet.evaluate(model, data)), abs=5e-3)
+
+
+@pytest.mark.parametrize("letterbox", [False, True])
+def test_bytes_and_floats_reach_the_graph_alike(letterbox):
+    model = pydet.load(stored("darknet"))
+    model.input_format = replace(model.input_format, letterbox=letterbox)
+    fast, limits = model.optimize(), {"conf": 0.05, "iou": 0.45, "max_det": 100}
+    assert_same_predictions(fast, model, size=(64, 96))
+    images = model.input_format.fit(read_pixels(IMAGES[0]))[0].unsqueeze(0)
+    assert_same_detections(*(some.detect(images, **limits)[0] for some in (fast, model)))
 
 
 def test_it_is_frozen_and_needs_no_torch_layer(tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ def test_scoring_keeps_torch_to_one_thread_too(runs):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize(("read_ahead", "most"), [(None, 10), (True, 16)])
+@pytest.mark.parametrize(("read_ahead", "most"), [(None, 10), (True, 18)])
 def test_an_endless_source_is_read_only_a_little_ahead_and_only_if_allowed(threads, read_ahead, most):
     numbers, before = count(), threading.active_count()
     stream = on_threads(threads).stream((IMAGES[0] for _ in numbers), read_ahead=read_ahead)
