@@ -77,6 +77,7 @@ _HOMES = {
     "evaluate": "pydet.engine.evaluation",
     "export": "pydet.engine.export",
     "load": "pydet.checkpoints",
+    "patch_transformers": "pydet.patch",
     "read_dataset": "pydet.data.reading",
     "save": "pydet.checkpoints",
     "selective_search": "pydet.proposals.selective_search",

@@ -1,13 +1,17 @@
-"""Which calls pydet takes over. The others stay with torchvision, so that what worked goes on working."""
+"""Which calls pydet takes over. The others stay with their library, so that what worked goes on working."""
 
 import warnings
 
 import torch
 from torch import Tensor, nn
-from torchvision.tv_tensors import TVTensor
 
 from pydet._private_torch import is_exporting
 from pydet.ops import _library
+
+try:
+    from torchvision.tv_tensors import TVTensor
+except ImportError:  # transformers' patch does without torchvision
+    TVTensor = ()
 
 HAS_CUDA_KERNELS = _library.cuda_problem() is None
 _LARGEST_SAMPLING_RATIO = 1024

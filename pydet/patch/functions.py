@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -14,6 +15,7 @@ from pydet.patch.redirection import Replacement
 Original = Callable[..., Tensor]
 
 _NUMBERS_IN_A_BOX = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
+_REDUCTIONS = ("none", "mean", "sum")
 
 
 def nms(original: Original, boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
@@ -57,6 +59,36 @@ def complete_box_iou(original: Original, boxes1: Tensor, boxes2: Tensor, eps: fl
     return (ops.complete_box_iou if fits else original)(boxes1, boxes2, eps)
 
 
+def _box_loss(ours: Original) -> Replacement:
+    def loss(original: Original, boxes1: Tensor, boxes2: Tensor, reduction: str, eps: float) -> Tensor:
+        fits = are_ordinary(boxes1, boxes2) and boxes1.shape[-1:] == boxes2.shape[-1:] == (4,)
+        fits = fits and reduction in _REDUCTIONS and 0 <= eps < math.inf
+        return (ours if fits else original)(boxes1, boxes2, reduction, eps)
+
+    return loss
+
+
+def sigmoid_focal_loss(
+    original: Original, inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
+) -> Tensor:
+    if not (
+        are_ordinary(inputs, targets)
+        and inputs.is_floating_point()
+        and targets.is_floating_point()
+        and inputs.shape == targets.shape
+        and isinstance(alpha, int | float)  # a tensor may be a weight for each class, or be trained
+        and isinstance(gamma, int | float)
+        and (0 <= alpha <= 1 or alpha == -1)
+        and 0 <= gamma < math.inf
+        and reduction in _REDUCTIONS
+    ):
+        return original(inputs, targets, alpha, gamma, reduction)
+    loss = ops.sigmoid_focal_loss(inputs, targets, alpha, gamma, reduction)
+    if torch.is_autocast_enabled(inputs.device.type):
+        return loss
+    return loss.to(torch.promote_types(inputs.dtype, targets.dtype))
+
+
 def roi_align(
     original: Original,
     input: Tensor,
@@ -96,6 +128,10 @@ REPLACEMENTS: dict[str, Replacement] = {
     "torchvision.ops.boxes:generalized_box_iou": generalized_box_iou,
     "torchvision.ops.boxes:distance_box_iou": distance_box_iou,
     "torchvision.ops.boxes:complete_box_iou": complete_box_iou,
+    "torchvision.ops.giou_loss:generalized_box_iou_loss": _box_loss(ops.generalized_box_iou_loss),
+    "torchvision.ops.diou_loss:distance_box_iou_loss": _box_loss(ops.distance_box_iou_loss),
+    "torchvision.ops.ciou_loss:complete_box_iou_loss": _box_loss(ops.complete_box_iou_loss),
+    "torchvision.ops.focal_loss:sigmoid_focal_loss": sigmoid_focal_loss,
     "torchvision.ops.roi_align:roi_align": roi_align,
     "torchvision.ops.roi_pool:roi_pool": roi_pool,
 }

@@ -24,11 +24,18 @@ class UnexpectedTarget(Exception):
 
 
 @contextmanager
-def redirected(target: str, replacement: Replacement) -> Iterator[None]:
-    """Turns calls of `target`, as in "module:Class.method", into `replacement(original, *arguments)`."""
+def redirected(
+    target: str, replacement: Replacement, trial: Callable[[FunctionType, Replacement], None] | None = None
+) -> Iterator[None]:
+    """Turns calls of `target`, as in "module:Class.method", into `replacement(original, *arguments)`.
+
+    `trial` is first given the original and the replacement, and may raise `UnexpectedTarget`.
+    """
     parameters = list(inspect.signature(replacement).parameters)[1:]
     function = _find(target, parameters)
     original = _copy(function)
+    if trial:
+        trial(original, replacement)
     DESTINATIONS[target] = partial(replacement, original)
     function.__wrapped__ = original  # type: ignore[attr-defined]  # so TorchScript reads the original's source
     function.__code__ = _forwarding_code(target, function.__name__, parameters)

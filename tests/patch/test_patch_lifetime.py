@@ -14,7 +14,7 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.ops import nms
 
 import pydet
-import pydet.patch
+import pydet.patch.kernels
 
 BOXES, SCORES = torch.tensor([[0.0, 0, 4, 4]] * 2), torch.tensor([0.9, torch.nan])
 

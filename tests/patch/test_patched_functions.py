@@ -19,10 +19,21 @@ class Inputs:
         self.features = features.to(device).requires_grad_()
         self.boxes = clustered(40, g).to(device)
         self.scores = torch.rand(40, generator=g).to(device)
+        self.logits = (3 * torch.randn(40, 3, generator=g)).to(device).requires_grad_()
+        self.soft = torch.rand(40, 3, generator=g).to(device)
         self.labels = torch.randint(3, (40,), generator=g).to(device)
 
     def gradient(self, pooled):
         return pooled, torch.autograd.grad(pooled.square().sum(), self.features)
+
+    def focal(self, targets, **options):
+        loss = ops.sigmoid_focal_loss(self.logits, targets, **options)
+        return loss, torch.autograd.grad(loss.sum(), self.logits)
+
+    def box_loss(self, function, **options):
+        moved = (self.boxes + self.logits.detach()[:, :1]).requires_grad_()
+        loss = function(moved, self.boxes, **options)
+        return loss, torch.autograd.grad(loss.sum(), moved)
 
 
 def tagged(boxes):
@@ -46,6 +57,15 @@ TAKEN_OVER = {
     "box_iou generalized": lambda x: ops.generalized_box_iou(x.boxes, x.boxes.double()),
     "box_iou distance": lambda x: ops.distance_box_iou(x.boxes, x.boxes, eps=1e-6),
     "box_iou complete": lambda x: ops.complete_box_iou(x.boxes, x.boxes + 1),
+    "sigmoid_focal_loss by default": lambda x: x.focal(x.soft.round()),
+    "sigmoid_focal_loss of soft targets": lambda x: x.focal(x.soft, alpha=-1, gamma=1.5, reduction="mean"),
+    "sigmoid_focal_loss of trained targets": lambda x: x.focal(x.logits.sigmoid().flip(0), reduction="sum"),
+    "paired_box_iou generalized": lambda x: x.box_loss(ops.generalized_box_iou_loss),
+    "paired_box_iou distance": lambda x: x.box_loss(ops.distance_box_iou_loss, reduction="sum"),
+    "paired_box_iou complete": lambda x: x.box_loss(ops.complete_box_iou_loss, reduction="mean", eps=1e-9),
+    "paired_box_iou of one pair": lambda x: ops.generalized_box_iou_loss(
+        x.boxes[0].long(), x.boxes[1].half()
+    ),
     "roi_align by default": lambda x: x.gradient(ops.roi_align(x.features, x.rois, 3)),
     "roi_align of a tuple": lambda x: ops.roi_align(x.features, (x.rois[:, 1:],) * 2, np.array([2, 3])),
     "roi_align as a layer": lambda x: ops.RoIAlign([2, 3], 0.5, 2, aligned=True)(x.features, x.rois),
@@ -62,6 +82,9 @@ LEFT_ALONE = {
     "threshold below 0": lambda x: ops.nms(x.boxes, x.scores, -0.1),
     "empty in an odd shape": lambda x: ops.batched_nms(x.boxes[:0], x.scores[:0, None], x.labels[:0], 0.5),
     "one box with no axis": lambda x: ops.box_iou(x.boxes[0], x.boxes),
+    "gamma for each class": lambda x: x.focal(x.soft, gamma=x.soft[0]),
+    "negative gamma": lambda x: x.focal(x.soft, gamma=-1),
+    "negative eps": lambda x: x.box_loss(ops.generalized_box_iou_loss, eps=-1e-9),
     "scale 0": lambda x: x.gradient(ops.roi_align(x.features, x.rois, 2, 0.0)),
     "negative scale": lambda x: x.gradient(ops.roi_pool(x.features, x.rois, 2, -1.0)),
     "many samples": lambda x: ops.roi_align(x.features[:, :1], x.rois[:1], 1, 1.0, 1025),
@@ -106,3 +129,13 @@ def test_rotated_iou(dtype, device):
     with pydet.patch_torchvision(), ops_called() as called_by_op:
         assert_close(torch.ops.torchvision.box_iou_rotated(*boxes), expected, rtol=0, atol=1e-4)
     assert called == {"box_iou"} < called_by_op
+
+
+def test_the_focal_loss_has_torchvisions_dtype_in_half_precision(device):
+    x = Inputs(device)
+    logits, targets = x.logits.bfloat16(), x.soft.round().bfloat16()
+    for autocast in False, True:
+        with torch.autocast(device, torch.bfloat16, enabled=autocast):
+            expected = ops.sigmoid_focal_loss(logits, targets)
+            with pydet.patch_torchvision():
+                assert_close(ops.sigmoid_focal_loss(logits, targets), expected, rtol=0.03, atol=0.01)

@@ -15,12 +15,13 @@ import pydet
 from tests.ops.inputs import rng, scattered
 
 TWO_STAGES = {"nms", "match_anchors", "box_iou", "multiscale_roi_align", "multiscale_roi_align_backward"}
+FOCAL = {"sigmoid_focal_loss", "sigmoid_focal_loss_backward"}
 IN_TRAINING = {
     "faster_rcnn": TWO_STAGES,
     "mask_rcnn": TWO_STAGES | {"roi_align"},
-    "retinanet": {"box_iou"},
-    "fcos": set(),  # it matches by the anchors' centres, with no operator
-    "ssd": {"box_iou"},
+    "retinanet": {"match_anchors", *FOCAL},
+    "fcos": {"assign_fcos", "paired_box_iou", "paired_box_iou_backward", *FOCAL},
+    "ssd": {"match_anchors"},
 }
 
 

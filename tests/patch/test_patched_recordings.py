@@ -148,3 +148,20 @@ def test_symbolic_tracing_gives_the_same_code():
     expected = traced_code()
     with pydet.patch_torchvision():
         assert traced_code() == expected
+
+
+def box_and_class_loss(logits, boxes):
+    focal = ops.sigmoid_focal_loss(logits, (logits > 1).float(), reduction="sum")
+    return focal + ops.generalized_box_iou_loss(boxes, boxes + 2, reduction="mean")
+
+
+def test_the_losses_compile_onto_our_kernels_and_script_without_them(device):
+    inputs = head_inputs(device)[:2]
+    with pydet.patch_torchvision():
+        scripted = torch.jit.script(box_and_class_loss)
+        compiled = torch.compile(box_and_class_loss, backend="aot_eager", fullgraph=True, dynamic=True)
+        with ops_called() as called:
+            results = [compiled(*inputs), scripted(*inputs)]
+    assert_close(results, [box_and_class_loss(*inputs)] * 2, **CLOSE)
+    assert called >= {"sigmoid_focal_loss", "paired_box_iou"}
+    assert "pydet::" not in str(scripted.inlined_graph)

@@ -1,4 +1,4 @@
-"""What takes the place of the two methods of torchvision's detectors for which pydet has a fused kernel."""
+"""What takes the place of the two methods of torchvision's R-CNNs for which pydet has a fused kernel."""
 
 from collections.abc import Callable, Mapping
 from itertools import pairwise
@@ -25,7 +25,7 @@ def assign_anchors(
 ) -> Assignment:
     """For each anchor of each image, its label (1 object, 0 background, -1 ignored) and its object's box."""
     matcher, truths = self.proposal_matcher, [target["boxes"] for target in targets]
-    if not (self.box_similarity is box_iou and _is_stock(matcher) and are_box_sets(*anchors, *truths)):
+    if not (self.box_similarity is box_iou and is_stock(matcher) and are_box_sets(*anchors, *truths)):
         return original(self, anchors, targets)
     rule = (matcher.high_threshold, matcher.low_threshold, matcher.allow_low_quality_matches)
     labels, boxes = [], []
@@ -39,11 +39,11 @@ def assign_anchors(
     return labels, boxes
 
 
-def _is_stock(matcher: Any) -> bool:
+def is_stock(matcher: Any, kind: type = Matcher) -> bool:
     """Whether it is torchvision's own, with no method exchanged on the class or on the object."""
     return (
-        type(matcher) is Matcher
-        and Matcher.__call__.__module__ == Matcher.__module__
+        type(matcher) is kind
+        and kind.__call__.__module__ == Matcher.__call__.__module__ == Matcher.__module__
         and Matcher.set_low_quality_matches_.__module__ == Matcher.__module__
         and "set_low_quality_matches_" not in vars(matcher)
     )
