@@ -6,7 +6,7 @@ import tomllib
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
 extras = project["optional-dependencies"]
-for requirement in [*project["dependencies"], *extras["detectors"], *extras["onnx"]]:
+for requirement in [*project["dependencies"], *extras["detectors"], *extras["onnx"], *extras["tensorboard"]]:
     if not requirement.startswith("pydet["):
         name, lowest = requirement.split(">=")
         print(f"{name}=={lowest}")

@@ -47,11 +47,11 @@ warnings.filterwarnings("error", "a network stays on PyTorch")
 
 briefly = "--scratch --size 64 --epochs 1 --workers 0 --device cpu"
 for command in (
-    "data data",
-    f"train yolo data {briefly}",
+    "data data --draw drawn",
+    f"train yolo data {briefly} --patience 2 --tensorboard",
     "train yolo data --resume --device cpu",
     f"train rcnn data {briefly} --set proposals=8 --set warp=32",
-    "val runs/yolo/best.safetensors data",
+    "val runs/yolo/best.safetensors data --report report",
     "predict runs/rcnn/best.safetensors data/0.jpg --conf 0 --out found",
     "export runs/yolo/best.safetensors --onnx yolo.onnx",
     "predict yolo.onnx data/0.jpg --out found --labels coco --crops",

@@ -11,6 +11,7 @@ from pydet import __version__
 _DETECTORS_EXTRA = {
     "defusedxml": "defusedxml",
     "faster_coco_eval": "faster-coco-eval",
+    "jinja2": "Jinja2",
     "matplotlib": "matplotlib",
     "PIL": "Pillow",
     "platformdirs": "platformdirs",

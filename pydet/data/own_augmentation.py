@@ -79,12 +79,8 @@ class AugmentedSet(TrainingSet):
         if not (is_pair and isinstance(result[0], ImageSource) and isinstance(result[1], Mapping)):
             raise InputError(f"it must return an image and a target, got {result!r:.60}")
         image, target = result
-        sample = Sample.of(_plain(image), {**target, "keypoints": _plain(target.get("keypoints"))})
+        sample = Sample.of(image.as_subclass(torch.Tensor) if torch.is_tensor(image) else image, target)
         if ((sample.labels < IGNORED) | (sample.labels >= self.class_count)).any():
             raise InputError(f"labels count from 0 to {self.class_count - 1}, got {sample.labels.tolist()}")
         is_ignored = sample.difficult | (sample.labels == IGNORED)
         return replace(sample, labels=sample.labels.clamp(min=0), difficult=is_ignored)
-
-
-def _plain(value: Any) -> Any:
-    return value.as_subclass(torch.Tensor) if torch.is_tensor(value) else value

@@ -34,7 +34,7 @@ _SURE_FROM_PC = 0.5
 class Settings(BackboneSettings):
     """docs/detectors/localizer.md describes each."""
 
-    backbone: str = "mobilenetv3_large_100.ra_in1k"
+    backbone: str | nn.Module = "mobilenetv3_large_100.ra_in1k"
     frozen_stride: int = 8
     size: int = 224
     strides: tuple[int, ...] = (16, 32)

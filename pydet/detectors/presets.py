@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin, get_type_hints
 
+from torch import nn
+
 from pydet.detectors.stages import Descent, Examples, Loss
 from pydet.errors import InputError
 
@@ -28,9 +30,9 @@ _COMMON_RANGES = {
 
 @dataclass(frozen=True)
 class BackboneSettings:
-    """The settings of every detector that trains a timm backbone. docs/training.md describes each."""
+    """The settings of every detector that trains a backbone. docs/training.md describes each."""
 
-    backbone: str = "mobilenetv3_small_100.lamb_in1k"
+    backbone: str | nn.Module = "mobilenetv3_small_100.lamb_in1k"
     frozen_stride: int = 4
     frozen_norm: bool = False
     backbone_lr: float = 0.3

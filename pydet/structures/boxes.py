@@ -10,9 +10,9 @@ from pydet import ops
 
 def in_corner_format(boxes: Any) -> Any:
     """torchvision's BoundingBoxes, which state their format, as x1, y1, x2, y2. Others as they are."""
-    if not (isinstance(boxes, Tensor) and hasattr(boxes, "canvas_size")):
+    if not (isinstance(boxes, Tensor) and hasattr(boxes, "format")):  # KeyPoints have none.
         return boxes
-    fmt, values = boxes.format.name.lower(), boxes.as_subclass(Tensor).float()  # type: ignore[attr-defined]
+    fmt, values = boxes.format.name.lower(), boxes.as_subclass(Tensor).float()
     if values.numel() == 0:
         return values.new_zeros(0, 4)
     if values.shape[-1] == 4:

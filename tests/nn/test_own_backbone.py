@@ -11,7 +11,7 @@ from pydet.cli import main
 from pydet.nn.backbone import Backbone
 
 DATA, VAL = shapes(8, (1, 2)), shapes(2, (1, 2))
-KINDS = "yolo", "faster-rcnn", "fast-rcnn", "landmarks"
+KINDS = "yolo", "faster-rcnn", "fast-rcnn", "rcnn", "localizer", "landmarks"
 
 
 class Net(nn.Module):
@@ -34,6 +34,7 @@ def assert_same_weights(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:.*a localizer learns the largest")
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_module_is_trained_and_loaded_again_into_a_new_one(tmp_path, kind):
     module = Net()

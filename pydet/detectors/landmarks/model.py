@@ -40,7 +40,7 @@ _MOST_POINTS = 10_000
 class Settings(BackboneSettings):
     """docs/detectors/landmarks.md describes each."""
 
-    backbone: str | nn.Module = "mobilenetv4_conv_small.e2400_r224_in1k"  # type: ignore[assignment]
+    backbone: str | nn.Module = "mobilenetv4_conv_small.e2400_r224_in1k"
     points: tuple[str, ...] = ()
     mirror: tuple[int, ...] = ()
     size: int = 128

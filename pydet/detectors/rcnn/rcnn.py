@@ -45,7 +45,7 @@ _OFFSETS = Offsets((1.0, 1.0, 1.0, 1.0), beta=0)
 class Settings(BackboneSettings):
     """docs/detectors/r-cnn.md describes each."""
 
-    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
+    backbone: str | nn.Module = "mobilenetv4_conv_small.e2400_r224_in1k"
     size: int = 256
     search: str = "fast"
     search_size: int = 256

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torch import nn
-
 from pydet.data.augmentation import Augmentation
 from pydet.data.resizing import InputFormat
 from pydet.data.short_side import ShortSideFormat
@@ -18,7 +16,6 @@ from pydet.nn.pyramid import FeaturePyramid
 class SharedSettings(BackboneSettings):
     """docs/detectors/fast-rcnn.md describes each."""
 
-    backbone: str | nn.Module = BackboneSettings.backbone  # type: ignore[assignment]
     size: int = 320
     keep_proportions: bool = False
     strides: tuple[int, ...] = (16, 32)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pydet.data.augmentation import Augmentation
 from pydet.data.resizing import InputFormat
@@ -31,7 +31,6 @@ _CELLS_IN_FIRST_ANCHORS = 4
 class Settings(BackboneSettings):
     """docs/detectors/yolo.md describes each."""
 
-    backbone: str | nn.Module = BackboneSettings.backbone  # type: ignore[assignment]
     size: int = 320
     strides: tuple[int, ...] = (8, 16, 32)
     anchors: int = 1
