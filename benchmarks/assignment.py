@@ -9,6 +9,7 @@ import argparse
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from pydet import ops
 _CPU = torch.device("cpu")
 _OBJECTS = (10, 100, 500)
 _MOST_OBJECTS_FOR_PEERS = 100  # With 500 they take gigabytes, and minutes.
+_PEERS = ("ultralytics", "yolox", "pixeltable-yolox", "mmdet", "scipy")
 _QUERIES = 300
 _PAIRS = 10_000
 
@@ -210,7 +212,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     if not (records := [measure(case, options.budget) for case in chosen]):
         parser.error(f"no case has {options.only!r} in its name")
-    described = machine.describe(_CPU, ["scipy", "ultralytics", "mmdet"])
+    described = machine.describe(_CPU, [name for name in _PEERS if any(metadata.distributions(name=name))])
     report.publish(
         options.out / "assignment",
         {"machine": described, "runs": records},

@@ -1,4 +1,4 @@
-"""Seeded batches as a dense detector's loss sees them: the objects, the grid, and what the network predicts."""
+"""Seeded batches as a dense detector's loss sees them: the objects, the grid and the predictions."""
 
 from __future__ import annotations
 

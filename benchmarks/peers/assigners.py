@@ -80,7 +80,7 @@ def mmdetection_task_aligned(batch: Batch) -> Call:
 
 
 def _mmdetection(name: str, **options: Any) -> Any:
-    # mmcv-lite has no compiled operators, which the assigners do not need, and mmdet refuses its newest version.
+    """The assigners need none of the compiled operators that mmcv-lite lacks, nor its old version."""
     import mmcv
 
     for module in (

@@ -15,15 +15,20 @@ PYDET_INLINE V weighted(V weight, V value) {
   return select(weight == V(0), V(0), weight * value);
 }
 
-// What the loss and its derivative share, for a logit x and a target t.
+template <class V>
+PYDET_INLINE V decay_of(V logit) {
+  return exp_of(V(0) - magnitude(logit));
+}
+
+// What the loss and its derivative share, for a logit x, e = decay_of(x) and a target t.
 template <class V>
 struct FocalTerms {
   V p, q;  // sigmoid(x) and 1 - sigmoid(x)
   V cross_entropy;
   V miss;  // 1 - p_t
 
-  PYDET_INLINE FocalTerms(V x, V t) {
-    const V e = exp_of(V(0) - magnitude(x)), large = V(1) / (V(1) + e), small = e * large;
+  PYDET_INLINE FocalTerms(V x, V e, V t) {
+    const V large = V(1) / (V(1) + e), small = e * large;
     const auto is_negative = x < V(0);
     p = select(is_negative, small, large), q = select(is_negative, large, small);
     cross_entropy = log1p_of(e) + weighted(select(is_negative, t, V(1) - t), magnitude(x));
@@ -61,14 +66,14 @@ struct FocalRule {
     return select(miss < V(kTiny<V>), V(0), exp_of(gamma * log_of(clamp(miss, V(kTiny<V>), V(1)))));
   }
 
-  PYDET_INLINE V loss(V x, V t) const {
-    const FocalTerms<V> terms(x, t);
+  PYDET_INLINE V loss(V x, V e, V t) const {
+    const FocalTerms<V> terms(x, e, t);
     const V loss = weighted(negative_weight + weight_gap * t, modulation(terms.miss) * terms.cross_entropy);
     return select(x == x, loss, x);
   }
 
-  PYDET_INLINE V derivative(V x, V t) const {
-    const FocalTerms<V> terms(x, t);
+  PYDET_INLINE V derivative(V x, V e, V t) const {
+    const FocalTerms<V> terms(x, e, t);
     const V error = terms.p * (V(1) - t) - terms.q * t;
     const V growth = gamma * ((V(1) - t) - t) * weighted(terms.p * terms.q, terms.cross_entropy);
     const V slope = is_square ? terms.miss * (terms.miss * error + growth)

@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads) focal_kernel(FocalForward problem, d
   const FocalRule<T> rule(problem);
   T sum = 0;
   for_each_element<T>(
-      problem, [&](T x, T t) { return rule.loss(x, t); },
+      problem, [&](T x, T t) { return rule.loss(x, decay_of(x), t); },
       [&](int64_t at, T loss) { sums ? sum += loss : static_cast<T*>(problem.result)[at] = loss; });
   if (!sums) return;
   const double total = block_sum(sum);
@@ -59,7 +59,7 @@ template <class T, class S>
 __global__ void __launch_bounds__(kThreads) focal_gradient_kernel(FocalBackward problem) {
   const FocalRule<T> rule(problem);
   for_each_element<T>(
-      problem, [&](T x, T t) { return rule.derivative(x, t); },
+      problem, [&](T x, T t) { return rule.derivative(x, decay_of(x), t); },
       [&](int64_t at, T slope) {
         problem.result.as<S>()[at] =
             S(Wide<S>(slope * problem.grad.as<T>()[problem.has_one_grad() ? 0 : at]));

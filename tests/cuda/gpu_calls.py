@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks import workloads
+from benchmarks import dense_heads, workloads
 from pydet import ops
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -105,6 +105,34 @@ def match(truth, anchors, counts):
     return (ops.match_anchors(truth, anchors, 0.7, 0.3, True, counts=counts),)
 
 
+def dense_head(g, images=8, objects=100, side=640):
+    return dense_heads.batch(images, objects, g, side, classes=20)[:-1]
+
+
+def assign_by_every_rule(truth, labels, points, strides, boxes, scores, module=ops):
+    """The levels have four times the points of the next."""
+    level_sizes = [len(points) // 21 * share for share in (16, 4, 1)]
+    batch = dense_heads.Batch(truth, labels, points, strides, boxes, scores, level_sizes)
+    return (
+        *module.assign_task_aligned(truth, labels, points, boxes, scores),
+        *module.assign_simota(truth, labels, points, strides, boxes, scores),
+        module.assign_atss(truth, batch.squares(), level_sizes),
+        module.assign_fcos(truth, batch.squares(1), level_sizes),
+    )
+
+
+def logits_and_classes(g, rows=8400, classes=80):
+    return (
+        torch.randn(rows, classes, generator=g),
+        torch.randint(-2, classes, (rows,), generator=g),
+        torch.tensor(0.5),
+    )
+
+
+def partners(g, count=10_000):
+    return workloads.objects(count, g), workloads.objects(count, g), torch.randn(count, generator=g)
+
+
 POOLING = {"output_size": 7, "spatial_scale": 1 / 16, "memory_format": torch.preserve_format}
 POOLERS = {
     "roi_align": partial(ops.roi_align, sampling_ratio=2, aligned=True, **POOLING),
@@ -133,6 +161,14 @@ ASYNCHRONOUS_CALLS = {
     **IOU_CALLS,
     **ROI_CALLS,
     **PYRAMID_CALLS,
+    "assigners": Call(dense_head, assign_by_every_rule, 1e-6),
+    "linear_assignment": Call(
+        lambda g: [torch.rand(8, 100, 300, generator=g)], lambda cost: (ops.linear_assignment(cost),)
+    ),
+    "sigmoid_focal_loss": Call(
+        logits_and_classes, with_gradients(partial(ops.sigmoid_focal_loss, reduction="sum"), 1), 1e-5
+    ),
+    "complete_box_iou_loss": Call(partners, with_gradients(ops.complete_box_iou_loss, 2), 1e-5),
     "rotated_iou": Call(rotated_pairs, rotated_iou),
     "match_anchors": Call(objects_and_anchors, match),
     "nms_padded-small": Call(partial(batch_of_detections, count=200), nms_padded_by_label),

@@ -9,9 +9,13 @@ import pytest
 import torch
 from gpu_calls import (
     LAYOUTS,
+    assign_by_every_rule,
     batch_of_detections,
+    dense_head,
     dense_scores,
     detections,
+    logits_and_classes,
+    partners,
     rotated_detections,
     rotated_pairs,
     with_gradients,
@@ -85,6 +89,25 @@ def test_nms_padded(check, g, count):
 def test_match_anchors(check, g, objects, allow):
     matchers = both("match_anchors", high_threshold=0.5, low_threshold=0.3, allow_low_quality_matches=allow)
     check(*matchers, workloads.objects(2 * objects, g).view(2, -1, 4), workloads.objects(1300, g))
+
+
+def test_assigners(check, g):
+    check(
+        assign_by_every_rule, partial(assign_by_every_rule, module=ops.reference), *dense_head(g, 2, 7, 128)
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 200), (2, 12, 5)])
+def test_linear_assignment(check, g, shape):
+    check(*both("linear_assignment"), torch.rand(shape, generator=g))
+
+
+def test_losses(check, g):
+    check(
+        *(with_gradients(loss, 1) for loss in both("sigmoid_focal_loss", reduction="sum")),
+        *logits_and_classes(g, 70),
+    )
+    check(*(with_gradients(loss, 2) for loss in both("complete_box_iou_loss")), *partners(g, 300))
 
 
 @pytest.mark.parametrize("name", ["roi_align", "roi_pool"])

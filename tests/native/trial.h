@@ -58,6 +58,10 @@ void check_soft_nms(Trial& trial);
 void check_rotated_iou(Trial& trial);
 void check_rotated_nms(Trial& trial);
 void check_matching(Trial& trial);
+void check_assignment(Trial& trial);
+void check_linear_assignment(Trial& trial);
+void check_paired_iou(Trial& trial);
+void check_focal_loss(Trial& trial);
 void check_roi_align(Trial& trial);
 void check_roi_pool(Trial& trial);
 

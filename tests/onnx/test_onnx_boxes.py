@@ -35,6 +35,32 @@ def test_iou_matrices(exporter):
             assert_close(run(a, b), matrices(a, b), rtol=0, atol=1e-6)
 
 
+def test_pairs_and_losses(exporter):
+    def values(a, b, logits, classes):
+        return [
+            *(ops.paired_box_iou(a, b, kind) for kind in ("iou", "giou", "diou", "ciou", "smaller", "first")),
+            ops.paired_box_iou(a[:, None], b),
+            ops.generalized_box_iou_loss(a, b),
+            ops.complete_box_iou_loss(a, b, "sum"),
+            ops.sigmoid_focal_loss(logits, classes),
+            ops.sigmoid_focal_loss(logits, logits.cos().abs(), -1, 1.5, "sum"),
+        ]
+
+    def scene(make, count):
+        return (
+            make(count, g),
+            make(count, g),
+            torch.randn(count, 3, generator=g),
+            torch.randint(-2, 3, (count,), generator=g),
+        )
+
+    g = rng()
+    run = exported(exporter, values, scene(clustered, 5), [[0]] * 4)
+    for make in MAKERS:
+        inputs = scene(make, 40)
+        assert_close(run(*inputs), values(*inputs), equal_nan=True)
+
+
 def test_nms_keeps_the_contract(exporter):
     def survivors(boxes, scores, labels):
         confident = scores > 0.15

@@ -34,10 +34,19 @@ def main():
     boxes, scores = inputs.scattered(100_000, g, canvas=10_000), torch.rand(100_000, generator=g)
     features, huge = torch.ones(1, 8, 64, 64), inputs.floats([[0, 0, 0, 1e6, 1e6]])
     turned = inputs.rotated(100_000, g)
+    predictions = (
+        boxes[None, :1000],
+        torch.zeros(1, 1000).long(),
+        boxes[:, :2],
+        boxes[None],
+        scores[None, :, None],
+    )
     # The peak never falls, so the call that needs most comes last.
     calls = {
         "roi_align": lambda: ops.roi_align(features, huge, 7),
         "match_anchors": lambda: ops.match_anchors(boxes[:5000], boxes, 0.7, 0.3, True),
+        "assign_atss": lambda: ops.assign_atss(boxes[None, :1000], boxes, [len(boxes)]),
+        "assign_task_aligned": lambda: ops.assign_task_aligned(*predictions),
         "nms": lambda: ops.nms(boxes, scores, 0.5),
         "soft_nms": lambda: ops.soft_nms(boxes[:10_000], scores[:10_000]),
         "rotated nms": lambda: ops.nms(turned, scores, 0.5, "cxcywhr"),

@@ -32,7 +32,23 @@ def integers(*sizes):
 PAIR = {"boxes1": shape(3, 4), "boxes2": shape(3, 4)}
 NMS = {"boxes": shape(3, 4), "scores": shape(3), "iou_threshold": 0.5}
 ROI = {"input": shape(1, 2, 4, 4), "boxes": shape(3, 5), "output_size": 2}
+PREDICTED = {
+    "truth": shape(2, 3, 4),
+    "labels": integers(2, 3),
+    "points": shape(5, 2),
+    "boxes": shape(2, 5, 4),
+    "scores": shape(2, 5, 7),
+    "counts": integers(2),
+}
+ANCHORED = {"truth": shape(2, 3, 4), "anchors": shape(5, 4), "level_sizes": [4, 1]}
 GOOD = {
+    "assign_task_aligned": PREDICTED,
+    "assign_simota": {**PREDICTED, "strides": shape(5)},
+    "assign_atss": ANCHORED,
+    "assign_fcos": ANCHORED,
+    "linear_assignment": {"cost": shape(2, 3, 4), "counts": integers(2)},
+    "paired_box_iou": {"a": shape(3, 4), "b": shape(3, 4)},
+    "sigmoid_focal_loss": {"inputs": shape(3, 2), "targets": integers(3)},
     "box_iou": PAIR,
     "generalized_box_iou": PAIR,
     "distance_box_iou": PAIR,
@@ -56,6 +72,33 @@ GOOD = {
     "remove_small_boxes": {"boxes": shape(3, 4), "min_size": 1},
 }
 BAD = [
+    ("assign_task_aligned", "truth", shape(3, 4)),
+    ("assign_task_aligned", "labels", integers(2, 4)),
+    ("assign_task_aligned", "points", shape(5, 4)),
+    ("assign_task_aligned", "boxes", shape(2, 6, 4)),
+    ("assign_task_aligned", "scores", shape(2, 5)),
+    ("assign_task_aligned", "counts", integers(3)),
+    ("assign_task_aligned", "topk", 0),
+    ("assign_task_aligned", "alpha", -1),
+    ("assign_task_aligned", "beta", NAN),
+    ("assign_simota", "strides", shape(4)),
+    ("assign_simota", "radius", INF),
+    ("assign_simota", "iou_weight", -1),
+    ("assign_atss", "anchors", shape(1, 5, 4)),
+    ("assign_atss", "level_sizes", [4, 2]),
+    ("assign_atss", "level_sizes", [6, -1]),
+    ("assign_atss", "topk", 1025),
+    ("assign_fcos", "level_sizes", []),
+    ("assign_fcos", "level_sizes", [5] + [0] * 16),
+    ("linear_assignment", "cost", shape(3, 4)),
+    ("linear_assignment", "counts", integers(1)),
+    ("paired_box_iou", "b", shape(3, 5)),
+    ("paired_box_iou", "kind", "second"),
+    ("sigmoid_focal_loss", "targets", shape(3)),
+    ("sigmoid_focal_loss", "targets", integers(2)),
+    ("sigmoid_focal_loss", "alpha", 1.5),
+    ("sigmoid_focal_loss", "gamma", -1),
+    ("sigmoid_focal_loss", "reduction", "max"),
     ("box_iou", "boxes1", shape(3, 5)),
     ("box_iou", "boxes2", shape(4)),
     ("box_iou", "boxes2", shape(2, 3, 3)),
@@ -176,6 +219,11 @@ def test_arguments_that_do_not_go_together(device, name, changes, complaint):
         ("match_anchors", "counts"),
         ("roi_align", "boxes"),
         ("roi_pool", "boxes"),
+        ("assign_task_aligned", "points"),
+        ("assign_simota", "strides"),
+        ("assign_atss", "anchors"),
+        ("linear_assignment", "counts"),
+        ("sigmoid_focal_loss", "targets"),
     ],
 )
 def test_tensors_on_two_devices(device, name, argument):
@@ -202,7 +250,19 @@ def test_matcher_and_coder():
         coder.encode([boxes, boxes[:1]], [boxes[:1], boxes])
 
 
-OWN_NAMES = {"match_anchors", "multiscale_roi_align", "nms_padded", "reference", "soft_nms"}
+OWN_NAMES = {
+    "assign_atss",
+    "assign_fcos",
+    "assign_simota",
+    "assign_task_aligned",
+    "linear_assignment",
+    "paired_box_iou",
+    "match_anchors",
+    "multiscale_roi_align",
+    "nms_padded",
+    "reference",
+    "soft_nms",
+}
 
 
 @pytest.mark.parametrize("name", sorted(set(ops.__all__) - OWN_NAMES))

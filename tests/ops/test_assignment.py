@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from benchmarks import dense_heads
+from benchmarks.peers import assigners
 from pydet import ops
 from pydet.ops import reference
 
@@ -69,8 +70,8 @@ def test_simota_by_hand(device):
 
 
 def test_atss_by_hand(device):
-    # The three nearest of each level have IoUs 1/3 on the first, and 1/2, 1 and 1/2 on the second. Their mean is
-    # 1/2 and their standard deviation 0.26.
+    # The three nearest of each level have IoUs 1/3 on the first, and 1/2, 1 and 1/2 on the second. Their
+    # mean is 1/2 and their standard deviation 0.26.
     small, large = ([[x - half, 0, x + half, 2] for x in (1, 3, 5, 7, 9)] for half in (1, 3))
     index = ops.assign_atss(floats([[[2, 0, 8, 2]]], device), floats(small + large, device), [5, 5], topk=3)
     assert index.tolist() == [[-1] * 7 + [0, -1, -1]]
@@ -201,3 +202,34 @@ def test_results_have_no_gradient(device):
     batch = dense_heads.batch(1, 2, rng(), 32, 3).to(device)
     batch.boxes.requires_grad_(), batch.scores.requires_grad_()
     assert not any(assign(ops, rule, batch)[1].requires_grad for rule in RULES[:2])
+
+
+def peer_index(name, batch):
+    try:
+        return getattr(assigners, name)(batch)()
+    except ImportError as error:
+        pytest.skip(f"needs a peer, which docs/benchmarks.md says how to install: {error}")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.large
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("trained", [False, True])
+class TestAgainstPeers:
+    def test_atss_is_mmdetections(self, trained):
+        batch = dense_heads.batch(2, 30, rng(trained), 320, 5, trained)
+        assert_close(assign(ops, "assign_atss", batch)[0], peer_index("mmdetection_atss", batch))
+
+    def test_task_aligned_is_mmdetections_where_no_point_outside_takes_a_place(self, trained):
+        batch = dense_heads.batch(6, 1, rng(), 320, 5, trained)
+        inside = ((batch.truth[..., :2] < batch.points) & (batch.points < batch.truth[..., 2:])).all(2)
+        batch = batch._replace(scores=batch.scores * inside[..., None])
+        assert_close(
+            assign(ops, "assign_task_aligned", batch)[0], peer_index("mmdetection_task_aligned", batch)
+        )
+
+    def test_simota_is_yoloxs_but_for_contested_points(self, trained):
+        batch = dense_heads.batch(2, 30, rng(), 320, 5, trained)
+        ours, theirs = assign(ops, "assign_simota", batch)[0], peer_index("yolox_simota", batch)
+        assert torch.equal(ours >= 0, theirs >= 0)
+        assert (ours != theirs).sum() <= 0.02 * (ours >= 0).sum()

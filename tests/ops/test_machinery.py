@@ -39,7 +39,19 @@ class EveryOp(nn.Module):
         corners = ops.box_convert(turned, "cxcywhr", "xyxyxyxy")
         levels = {"fine": features, "coarse": features[:, :, ::2, ::2]}
         image_shapes = [(16 * features.shape[2], 16 * features.shape[3])]
+        objects, points = (others[None, :2], labels[None, :2]), boxes[:, :2] + 2
+        chances, level_sizes = torch.stack([scores, 1 - scores], 1)[None], [2, boxes.shape[0] - 2]
+        aligned, quality = ops.assign_task_aligned(*objects, points, boxes[None], chances)
         return {
+            "assign_task_aligned": aligned,
+            "assign_task_aligned quality": quality,
+            "assign_simota": ops.assign_simota(*objects, points, 40 * scores, boxes[None], chances)[1],
+            "assign_atss": ops.assign_atss(objects[0], boxes, level_sizes),
+            "assign_fcos": ops.assign_fcos(objects[0], boxes, level_sizes),
+            "linear_assignment": ops.linear_assignment(boxes[None]),
+            "paired_box_iou": ops.paired_box_iou(boxes[:, None], others[:2], "first"),
+            "sigmoid_focal_loss": ops.sigmoid_focal_loss(boxes / 100, labels - 1, reduction="mean"),
+            "sigmoid_focal_loss of targets": ops.sigmoid_focal_loss(turned[:, 0] / 100, scores, gamma=1.5),
             "box_iou": ops.box_iou(boxes, others),
             "box_iou broadcast": ops.box_iou(boxes[None, None], others, "xywh"),
             "box_iou rotated": ops.box_iou(turned, turned_others, "cxcywhr"),

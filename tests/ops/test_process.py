@@ -31,7 +31,7 @@ except RuntimeError as error:
 
 def run_python(*arguments, package=PACKAGE, **environment):
     """Runs a fresh interpreter that finds this folder as `ops`, and `package` as pydet."""
-    folders = [Path(__file__).parents[1], package.parent]
+    folders = [Path(__file__).parents[1], package.parent, Path(__file__).parents[2]]
     finished = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=folders[0],

@@ -32,7 +32,38 @@ def native_calls(device, dtype=torch.float32, last=False):
     def leaf(tensor):
         return tensor.clone().requires_grad_()
 
+    points, strides = boxes[0, :, :2] + 3, boxes.new_full([12], 20)
+    objects = few, labels[:, :3], points
+    paired = boxes[0], boxes[0].roll(1, 0) + 1
     return {
+        "assign_task_aligned": (
+            native.assign_task_aligned.default,
+            (*objects, boxes, scores, None, 3, 1.0, 6.0),
+        ),
+        "assign_simota": (
+            native.assign_simota.default,
+            (*objects, strides, boxes, scores, labels[:, 0], 3, 1.5, 3.0),
+        ),
+        "assign_atss": (native.assign_atss.default, (few, boxes[0], [8, 4], None, 3)),
+        "assign_fcos": (native.assign_fcos.default, (few, boxes[0], [8, 4], labels[:, 0], 1.5)),
+        "linear_assignment": (native.linear_assignment.default, (scores, None)),
+        "paired_box_iou": (native.paired_box_iou.default, (*map(leaf, paired), 5, 0.0, False)),
+        "paired_box_iou_backward": (
+            native.paired_box_iou_backward.default,
+            (scores[0, :, 0].float(), *paired, 3, 1e-7, True),
+        ),
+        "sigmoid_focal_loss": (
+            native.sigmoid_focal_loss.default,
+            (leaf(scores[0]), leaf(scores[1]), 0.25, 2.0, False),
+        ),
+        "sigmoid_focal_loss of classes": (
+            native.sigmoid_focal_loss.default,
+            (leaf(scores[0]), labels[0] - 2, 0.25, 2.0, True),
+        ),
+        "sigmoid_focal_loss_backward": (
+            native.sigmoid_focal_loss_backward.default,
+            (scores[1].float(), scores[0], labels[0], -1.0, 1.5),
+        ),
         "box_iou": (native.box_iou.default, (leaf(boxes), leaf(few), 1, 0, 0.0)),
         "box_iou.inference": (native.box_iou.inference, (boxes[0], few[1], 2, 1, 1e-7)),
         "box_iou_backward": (native.box_iou_backward.default, (scores.float(), boxes, few, 3, 0, 1e-7)),
@@ -114,6 +145,7 @@ def detector_step(features, boxes, scores):
     pooled = ops.roi_pool(features, regions, (1, 2), 1 / 32)
     overlap = ops.generalized_box_iou(boxes, ops.box_convert(boxes[1] + 1, "xyxy", "xywh"), "xywh")
     loss = ops.complete_box_iou_loss(boxes[0], boxes[1], "mean")
+    loss = loss + ops.sigmoid_focal_loss(features[:, 0, 0], scores[:, :1].expand(-1, 7), reduction="sum")
     levels = ops.multiscale_roi_align([features, features[..., ::2, ::2]], regions, 2, [32, 64], 2, True, 8)
     turned = torch.cat([boxes, 90 * scores[..., None]], -1)
     loss = loss + levels.sum() + ops.box_iou(turned[0], turned[1], "xywhr").sum()
@@ -166,6 +198,8 @@ def test_a_graph_traced_for_inference_can_be_trained(device):
         lambda boxes, *_: ops.match_anchors(boxes[:1], boxes, 0.5, 0.5),
         lambda boxes, *_: ops.generalized_box_iou(boxes, boxes[None]),
         lambda boxes, *_: ops.complete_box_iou_loss(boxes, boxes + 1, "mean"),
+        lambda boxes, _, labels: ops.sigmoid_focal_loss(boxes, labels),
+        lambda boxes, *_: ops.linear_assignment(boxes[None]),
         lambda boxes, *_: ops.roi_pool(boxes.new_ones(1, 1, 8, 8), [boxes], 2),
         lambda boxes, *_: ops.multiscale_roi_align([boxes.new_ones(1, 1, 8, 8)] * 2, [boxes], 2, [1, 2]),
     ],

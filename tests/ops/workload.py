@@ -4,6 +4,7 @@ import sys
 
 import torch
 
+from benchmarks import dense_heads
 from pydet import ops
 from pydet.ops import _library
 
@@ -27,6 +28,16 @@ def results():
     found["batched_nms"] = ops.batched_nms(boxes, scores, labels % 20, 0.5)
     found["nms_padded"] = ops.nms_padded(boxes.view(8, -1, 4), scores.view(8, -1), 0.5)[0]
     found["match_anchors"] = ops.match_anchors(boxes[:200].view(2, 100, 4) + 1, boxes, 0.7, 0.3, True)
+
+    batch = dense_heads.batch(1, 200, g, classes=12)
+    truth, classes, points, strides, predicted, chances, level_sizes = batch
+    found["task-aligned"], found["quality"] = ops.assign_task_aligned(
+        truth, classes, points, predicted, chances
+    )
+    found["simota"] = ops.assign_simota(truth, classes, points, strides, predicted, chances)[0]
+    found["atss"] = ops.assign_atss(truth, batch.squares(), level_sizes)
+    found["linear_assignment"] = ops.linear_assignment(chances.view(6, 100, -1))
+    found["paired_box_iou"] = ops.paired_box_iou(boxes, boxes + 3, "diou")
 
     turned = inputs.rotated(6000, g)
     found["rotated box_iou"] = ops.box_iou(turned[:300], turned[300:1500], "cxcywhr")

@@ -76,6 +76,23 @@ T* cleared_quality(const ByPrediction& problem, int64_t image) {
   return quality;
 }
 
+// scores[image, first + lane, label]. Spare lanes repeat the last.
+template <class T>
+PYDET_INLINE Vec<T> gather_column(const View& scores, int64_t image, int64_t first, int64_t label) {
+  const int64_t origin = scores.offset(image, first, label), step = scores.stride[1],
+                last = scores.size[1] - 1 - first;
+  Vec<T> column(T(0));
+  if (scores.dtype == DType::Float32 && last >= kBlockSize<T>) {
+    PYDET_UNROLL
+    for (int lane = 0; lane < kBlockSize<T>; ++lane)
+      column.set(lane, scores.as<float>()[origin + lane * step]);
+  } else {
+    for (int64_t lane = 0; lane < kBlockSize<T>; ++lane)
+      column.set(lane, scores.read<T>(origin + minimum(lane, last) * step));
+  }
+  return column;
+}
+
 template <class T>
 void assign_image(const TaskAligned& problem, const PointSet<T>& points, int64_t image,
                   const Threads& threads) {
@@ -91,14 +108,14 @@ void assign_image(const TaskAligned& problem, const PointSet<T>& points, int64_t
     V to_beat{T(-1)};
     points.for_each_inside(box, [&](int64_t block, unsigned lanes) {
       // A score is at most 1, so the IoU alone often saves reading it from memory.
-      const V overlap = iou(wide, boxes[block]);
-      const V bound = problem.beta.upper_bound(overlap) * V(T(1.001)) + V(kTiny<float>);
-      lanes &= bits(bound > to_beat);
-      for (const int64_t first = block * kBlockSize<T>; lanes;) {
+      const V overlap = iou(wide, boxes[block]), bound = problem.beta.upper_bound(overlap) * V(T(1.001));
+      if (!(lanes &= bits(bound + V(kTiny<float>) > to_beat))) return;
+      const int64_t first = block * kBlockSize<T>;
+      const V score = as_probability(gather_column<T>(problem.scores, image, first, label));
+      const V rough = bound * problem.alpha.upper_bound(score) + V(kTiny<float>);
+      while (lanes &= bits(rough > to_beat)) {
         const int lane = pop_lane(lanes);
-        const T alignment = problem.alignment(problem.score<T>(image, first + lane, label), overlap[lane]);
-        if (alignment <= to_beat[0]) continue;
-        best.offer(make_claim(float(alignment), first + lane));
+        best.offer(make_claim(float(problem.alignment(score[lane], overlap[lane])), first + lane));
         if (best.is_full()) to_beat = V(T(merit_of(best.last())));
       }
     });

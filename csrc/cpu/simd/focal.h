@@ -28,15 +28,23 @@ class FocalStretch {
     return scratch;
   }
 
-  // Fills `values` with function(place, logits, targets), and with 0 in ignored rows and past the end.
+  // Fills `values` with function(place, logits, decays, targets), and with 0 in ignored rows and past the
+  // end.
   template <class Function>
   PYDET_INLINE void map(T* values, Function function) const {
     alignas(V) T logit_scratch[kSize], target_scratch[kSize];
     const T* const logits = read(problem_.logits, logit_scratch);
     const T* const targets =
         problem_.has_classes() ? one_hot(target_scratch) : read(problem_.targets, target_scratch);
-    for (int64_t i = 0; i < kSize; i += kLanes<V>)
-      store(values + i, function(i, load<V>(logits + i), load<V>(targets + i)));
+    // Two short chains of dependent steps keep the processor busier than one long one.
+    alignas(V) T decays[kSize];
+    const T* const next =
+        logits != logit_scratch && first + 2 * kSize <= problem_.size() ? logits + kSize : logits;
+    for (int64_t i = 0; i < kSize; i += kLanes<V>) store(decays + i, decay_of(load<V>(logits + i)));
+    for (int64_t i = 0; i < kSize; i += kLanes<V>) {
+      __builtin_prefetch(next + i);
+      store(values + i, function(i, load<V>(logits + i), load<V>(decays + i), load<V>(targets + i)));
+    }
     std::fill(values + size, values + kSize, T(0));
     if (!problem_.has_classes()) return;
     for_each_row([&](int64_t begin, int64_t end, int64_t label) {
@@ -106,7 +114,7 @@ void focal_forward(const FocalForward& problem, const Threads& threads) {
   for_each_stretch<T>(problem, threads,
                       [&](int64_t number, const Stretch& stretch, const FocalRule<V>& rule) {
                         const auto fill = [&](T* losses) {
-                          stretch.map(losses, [rule](int64_t, V x, V t) { return rule.loss(x, t); });
+                          stretch.map(losses, [rule](int64_t, V x, V e, V t) { return rule.loss(x, e, t); });
                         };
                         if (!problem.summed) return stretch.write(result, fill);
                         alignas(V) T losses[Stretch::kSize];
@@ -131,8 +139,8 @@ void focal_backward(const FocalBackward& problem, const Threads& threads) {
     if (problem.has_one_grad()) std::fill_n(scratch, Stretch::kSize, *problem.grad.as<T>());
     const T* const upstream = problem.has_one_grad() ? scratch : stretch.read(problem.grad, scratch);
     const auto fill = [&](T* gradients) __attribute__((noinline)) {
-      stretch.map(gradients, [rule, upstream](int64_t i, V x, V t) {
-        return rule.derivative(x, t) * load<V>(upstream + i);
+      stretch.map(gradients, [rule, upstream](int64_t i, V x, V e, V t) {
+        return rule.derivative(x, e, t) * load<V>(upstream + i);
       });
     };
     with_storage_type(problem.result.dtype,
