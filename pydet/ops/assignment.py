@@ -87,7 +87,7 @@ def assign_atss(
         anchors: corner boxes [N, 4], level by level.
         level_sizes: how many anchors each level has.
     """
-    return _atss_op(kernel_floats(truth), kernel_floats(anchors), level_sizes, as_int64(counts), topk)
+    return _atss_op(kernel_floats(truth), kernel_floats(anchors), _sizes(level_sizes), as_int64(counts), topk)
 
 
 def assign_fcos(
@@ -103,7 +103,14 @@ def assign_fcos(
         level_sizes: how many points each level has.
         radius: a point is near if it is less than so many strides away along both axes.
     """
-    return _fcos_op(kernel_floats(truth), kernel_floats(anchors), level_sizes, as_int64(counts), radius)
+    return _fcos_op(
+        kernel_floats(truth), kernel_floats(anchors), _sizes(level_sizes), as_int64(counts), radius
+    )
+
+
+def _sizes(level_sizes: list[int]) -> list[int]:
+    """A trace has tensors for sizes, and can record a list of them only as constants."""
+    return [int(size) for size in level_sizes] if torch.jit.is_tracing() else level_sizes
 
 
 def _classes(labels: Tensor) -> Tensor:

@@ -217,7 +217,7 @@ def peer_index(name, batch):
 @pytest.mark.parametrize("trained", [False, True])
 class TestAgainstPeers:
     def test_atss_is_mmdetections(self, trained):
-        batch = dense_heads.batch(2, 30, rng(trained), 320, 5, trained)
+        batch = dense_heads.batch(2, 30, rng(), 320, 5, trained)
         assert_close(assign(ops, "assign_atss", batch)[0], peer_index("mmdetection_atss", batch))
 
     def test_task_aligned_is_mmdetections_where_no_point_outside_takes_a_place(self, trained):

@@ -40,14 +40,14 @@ class EveryOp(nn.Module):
         levels = {"fine": features, "coarse": features[:, :, ::2, ::2]}
         image_shapes = [(16 * features.shape[2], 16 * features.shape[3])]
         objects, points = (others[None, :2], labels[None, :2]), boxes[:, :2] + 2
-        chances, level_sizes = torch.stack([scores, 1 - scores], 1)[None], [2, boxes.shape[0] - 2]
+        chances = (scores[:, None] * torch.arange(1, 3, device=scores.device) / 2)[None]
         aligned, quality = ops.assign_task_aligned(*objects, points, boxes[None], chances)
         return {
             "assign_task_aligned": aligned,
             "assign_task_aligned quality": quality,
             "assign_simota": ops.assign_simota(*objects, points, 40 * scores, boxes[None], chances)[1],
-            "assign_atss": ops.assign_atss(objects[0], boxes, level_sizes),
-            "assign_fcos": ops.assign_fcos(objects[0], boxes, level_sizes),
+            "assign_atss": ops.assign_atss(objects[0], boxes[-2:], [1, 1]),
+            "assign_fcos": ops.assign_fcos(objects[0], boxes[-2:], [2]),
             "linear_assignment": ops.linear_assignment(boxes[None]),
             "paired_box_iou": ops.paired_box_iou(boxes[:, None], others[:2], "first"),
             "sigmoid_focal_loss": ops.sigmoid_focal_loss(boxes / 100, labels - 1, reduction="mean"),
