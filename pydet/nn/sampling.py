@@ -11,6 +11,7 @@ from pydet import ops
 BACKGROUND = 0
 UNUSED = -1
 
+_IGNORED_AT_ONCE = 4  # Each takes 36 bytes for a region.
 _IGNORED_FROM_COVER = 0.5
 
 
@@ -50,9 +51,11 @@ def lies_on_ignored(regions: Tensor, ignored: Tensor) -> Tensor:
 
     IoU would not do: one member of a crowd has a low IoU with the crowd's box.
     """
-    iou, areas = ops.box_iou(ignored, regions), ops.box_area(regions).unsqueeze(-2)
-    shared = iou / (1 + iou) * (ops.box_area(ignored).unsqueeze(-1) + areas)
-    return (shared >= _IGNORED_FROM_COVER * areas).any(dim=1)
+    covered = torch.zeros(len(ignored), regions.shape[-2], dtype=torch.bool, device=regions.device)
+    for some in ignored.split(_IGNORED_AT_ONCE, dim=1):
+        share = ops.paired_box_iou(regions.unsqueeze(-3), some.unsqueeze(2), "first")
+        covered |= (share >= _IGNORED_FROM_COVER).any(dim=1)
+    return covered
 
 
 def take(rows: Tensor, index: Tensor) -> Tensor:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from pydet import ops
-from pydet.detectors.yolo.anchors import shape_iou
-from pydet.detectors.yolo.decoding import Head
+from pydet.detectors.yolo.decoding import Head, cell_corners
 from pydet.nn.constants import constant
 from pydet.nn.sampling import take
 from pydet.structures import Targets
@@ -16,7 +15,7 @@ from pydet.structures import Targets
 NO_OBJECT = -1
 MOST_SLOTS = 9
 
-_IOU_POWER = 4
+_CENTRE_RADIUS = 1.5  # in cells
 _IGNORED_FROM_IOU = 0.3
 
 
@@ -27,9 +26,14 @@ class Grid(NamedTuple):
     shape: tuple[int, int]
     input_size: tuple[int, int]
 
-    @property
-    def slot_count(self) -> int:
-        return self.shape[0] * self.shape[1] * len(self.head.anchors)
+    def cell_size(self, like: Tensor) -> Tensor:
+        """(width, height) in pixels."""
+        return constant([self.input_size[1] / self.shape[1], self.input_size[0] / self.shape[0]], like)
+
+    def points(self, like: Tensor) -> Tensor:
+        """[N,2]: for each slot, the middle of its cell."""
+        cells = cell_corners(*self.shape, like.device).expand(-1, -1, len(self.head.anchors), -1)
+        return (cells.flatten(0, 2) + 0.5) * self.cell_size(like)
 
     def centres_in_cells(self, boxes: Tensor) -> Tensor:
         """(x, y) of the centres of boxes [...,4], with a cell as the unit."""
@@ -37,48 +41,50 @@ class Grid(NamedTuple):
         centres = (boxes[..., :2] + boxes[..., 2:]) / 2 * cells / constant(self.input_size[::-1], boxes)
         return centres.clamp(min=0).minimum(cells - 1e-3)
 
-    def slot(self, cells: Tensor, anchors: Tensor) -> Tensor:
-        """The number of the slot in cells [...,2] as (x, y)."""
-        return (cells[..., 1] * self.shape[1] + cells[..., 0]) * len(self.head.anchors) + anchors
-
 
 def assign_by_anchor(grid: Grid, targets: Targets) -> Tensor:
     """The papers' rule: the cell that holds an object's centre predicts it, with its anchor of highest IoU.
 
+    That is SimOTA with one slot for an object, if each object is moved to the middle of its cell and each
+    slot predicts its anchor.
+
     Returns:
         [B,N], the object of each slot or NO_OBJECT.
     """
-    sizes = targets.boxes[..., 2:] - targets.boxes[..., :2]
-    anchors = grid.head.anchors_like(sizes)
-    iou, anchor = shape_iou(sizes, anchors).max(dim=-1)
-    slots = grid.slot(grid.centres_in_cells(targets.boxes).long(), anchor)
-    return _best_claims(slots[..., None], iou[..., None], targets.present[..., None], grid.slot_count)
+    boxes, cell_size = targets.boxes, grid.cell_size(targets.boxes)
+    truth = _centred(
+        (grid.centres_in_cells(boxes).floor() + 0.5) * cell_size, boxes[..., 2:] - boxes[..., :2]
+    )
+    points, sizes = grid.points(boxes), grid.head.anchors_like(boxes).repeat(grid.shape[0] * grid.shape[1], 1)
+    anchors = _centred(points, sizes).expand(len(boxes), -1, -1)
+    strides, labels, scores = (
+        cell_size.min().expand(len(points)),
+        torch.zeros_like(targets.labels),
+        torch.ones_like(anchors[..., :1]),
+    )
+    return ops.assign_simota(truth, labels, points, strides, anchors, scores, topk=1, radius=0.5)[0]
 
 
-def assign_by_prediction(grids: Sequence[Grid], boxes: Tensor, scores: Tensor, targets: Targets) -> Tensor:
-    """An object goes to the slots near its centre that already predict it best, on whichever grids.
-
-    Slots rank by sqrt(score) IoU^4. An object takes as many as the sum of its best IoUs, so a well-found
-    one teaches many slots and a doubtful one a single slot (Ge et al., 2021).
+def assign_by_prediction(
+    grids: Sequence[Grid], boxes: Tensor, scores: Tensor, targets: Targets
+) -> tuple[Tensor, Tensor]:
+    """SimOTA (Ge et al., 2021): an object goes to the slots near its centre that already predict it best.
 
     Args:
         boxes: [B,N,4] and scores: [B,N,C], of all the grids' slots in turn.
 
     Returns:
-        [B,N], the object of each slot or NO_OBJECT.
+        [B,N] twice: the object of each slot or NO_OBJECT, and the IoU of the slot's box with it.
     """
-    slots, reachable = _slots_around(grids, targets.boxes)  # [B,G,K]
-    images = torch.arange(len(boxes), device=boxes.device).view(-1, 1, 1)
-    iou = ops.box_iou(targets.boxes.unsqueeze(2), boxes[images, slots]).squeeze(2) * reachable
-    score = scores[images, slots, targets.labels.clamp(min=0).unsqueeze(2)]
-    fitness = torch.where(reachable, score.sqrt() * iou**_IOU_POWER, -1)
-
-    most = min(MOST_SLOTS, slots.shape[2])
-    wanted = iou.topk(most).values.sum(dim=2, keepdim=True).floor().clamp(min=1)
-    best = fitness.topk(most).indices
-    claimed = (torch.arange(most, device=boxes.device) < wanted) & reachable.gather(2, best)
-    claimed &= targets.present.unsqueeze(2)
-    return _best_claims(slots.gather(2, best), iou.gather(2, best), claimed, boxes.shape[1])
+    points, reach = [grid.points(boxes) for grid in grids], []
+    for grid, own in zip(grids, points, strict=True):
+        # A slot must be able to move its centre there. A centre on a cell's edge is in both cells.
+        cells = min(_CENTRE_RADIUS, max(1, grid.head.centre_range) / 2 + 1e-3)
+        reach.append((cells * grid.cell_size(boxes).max()).expand(len(own)))
+    objects = targets.boxes, targets.labels
+    return ops.assign_simota(
+        *objects, torch.cat(points), torch.cat(reach), boxes, scores, topk=MOST_SLOTS, radius=1.0
+    )
 
 
 class Matches(NamedTuple):
@@ -113,27 +119,5 @@ def is_background(boxes: Tensor, objects: Tensor, targets: Targets) -> Tensor:
     return (objects == NO_OBJECT) & ~on_ignored
 
 
-def _slots_around(grids: Sequence[Grid], boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The slots of the 3 x 3 cells around each box's centre, and whether each can move its own there."""
-    step = torch.arange(-1, 2, device=boxes.device)
-    neighbours = torch.cartesian_prod(step, step)
-    slots, reachable, first = [], [], 0
-    for grid in grids:
-        centres = grid.centres_in_cells(boxes).unsqueeze(2)
-        cells = centres.long() + neighbours  # [B,G,9,2]
-        on_grid = (cells >= 0) & (cells < constant(grid.shape[::-1], cells))
-        near = (cells + 0.5 - centres).abs() <= max(1, grid.head.centre_range) / 2
-        anchors = torch.arange(len(grid.head.anchors), device=boxes.device)
-        slots.append(first + grid.slot((cells * on_grid).unsqueeze(3), anchors).flatten(2))
-        reachable.append((on_grid & near).all(dim=3).repeat_interleave(len(anchors), dim=2))
-        first += grid.slot_count
-    return torch.cat(slots, dim=2), torch.cat(reachable, dim=2)
-
-
-def _best_claims(slots: Tensor, iou: Tensor, claimed: Tensor, slot_count: int) -> Tensor:
-    """Settles claims [B,G,K]: a slot goes to the object of highest IoU, and on a tie to the later one."""
-    objects = torch.arange(slots.shape[1], device=slots.device).view(1, -1, 1).expand_as(slots)
-    slots, objects, iou = slots.flatten(1), objects.flatten(1), torch.where(claimed, iou, -1).flatten(1)
-    highest = iou.new_zeros(len(slots), slot_count).scatter_reduce(1, slots, iou, "amax")
-    winners = torch.where(iou == highest.gather(1, slots), objects, NO_OBJECT)
-    return slots.new_full(highest.shape, NO_OBJECT).scatter_reduce(1, slots, winners, "amax")
+def _centred(centres: Tensor, sizes: Tensor) -> Tensor:
+    return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)

@@ -57,7 +57,7 @@ class Head:
 
         cell_size = constant([input_size[1] / columns, input_size[0] / rows], raw)
         offsets = (unit[..., 0:2] - 0.5) * self.centre_range + 0.5
-        centres = (_cell_corners(rows, columns, raw.device) + offsets) * cell_size
+        centres = (cell_corners(rows, columns, raw.device) + offsets) * cell_size
 
         growth = (
             (2 * unit[..., 2:4]).square()
@@ -82,7 +82,7 @@ class Head:
         return raw.permute(0, 2, 3, 1).unflatten(3, (len(self.anchors), 5 + self.class_count))
 
 
-def _cell_corners(rows: int, columns: int, device: torch.device) -> Tensor:
+def cell_corners(rows: int, columns: int, device: torch.device) -> Tensor:
     """(cx, cy) of every cell, as [H, W, 1, 2]."""
     axes = torch.arange(columns, device=device), torch.arange(rows, device=device)
     return torch.stack(torch.meshgrid(*axes, indexing="xy"), dim=-1).unsqueeze(2)

@@ -63,12 +63,10 @@ def modern_loss(grids: Sequence[Grid], outputs: Sequence[Tensor], targets: Targe
     decoded = [grid.head.decode(raw, grid.input_size) for grid, raw in zip(grids, outputs, strict=True)]
     boxes, scores = (torch.cat(parts, dim=1) for parts in zip(*decoded, strict=True))
     logits = torch.cat([grid.head.logits(raw) for grid, raw in zip(grids, outputs, strict=True)], dim=1)
-    objects = assign_by_prediction(grids, boxes.detach(), scores.detach(), targets)
+    objects, wanted_pc = assign_by_prediction(grids, boxes, scores, targets)
     matches = Matches.of(objects, targets, MOST_SLOTS)
     chosen, truth = take(boxes, matches.slots), matches.boxes
 
-    iou = ops.box_iou(chosen.detach().unsqueeze(2), truth.unsqueeze(2)).flatten(1)
-    wanted_pc = torch.zeros_like(logits[..., 4]).scatter(1, matches.slots, iou * matches.real)
     counted = (objects != NO_OBJECT) | is_background(boxes.detach(), objects, targets)
     class_logits = take(logits, matches.slots)[..., 5:]
     totals = {

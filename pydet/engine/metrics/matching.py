@@ -12,7 +12,6 @@ UNMATCHED = -1
 PAIR = np.dtype([("detection", np.int64), ("object", np.int64), ("iou", np.float64), ("same_class", bool)])
 
 _PAIRS_AT_ONCE = 2**20
-_ROUNDING = 1e-12
 
 
 def match(objects: np.ndarray, detections: np.ndarray) -> np.ndarray:
@@ -61,10 +60,9 @@ def assign(pairs: np.ndarray, objects: np.ndarray, detections: np.ndarray) -> np
 
 def _coco_iou(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """With a crowd, the intersection is divided by the detection's own area."""
-    boxes = stated_boxes(found), stated_boxes(truth)
-    iou = ops.box_iou(torch.from_numpy(boxes[0]), torch.from_numpy(boxes[1]), "xywh").numpy()
+    boxes, objects = torch.from_numpy(stated_boxes(found)), torch.from_numpy(stated_boxes(truth))
+    iou = ops.box_iou(boxes, objects, "xywh").numpy()
     if (crowd := truth["crowd"]).any():
-        own, crowds = boxes[0][:, 2:].prod(axis=1, keepdims=True), boxes[1][crowd, 2:].prod(axis=1)
-        intersection = iou[:, crowd] / (1 + iou[:, crowd]) * (own + crowds)
-        iou[:, crowd] = intersection / own.clip(min=_ROUNDING) + _ROUNDING
+        own, crowds = (ops.box_convert(each, "xywh", "xyxy") for each in (boxes, objects[crowd]))
+        iou[:, crowd] = ops.paired_box_iou(own.unsqueeze(1), crowds, "first").numpy()
     return iou
