@@ -4,7 +4,7 @@ docs/operators.md states what each one does on every input. `reference` holds th
 PyTorch.
 """
 
-from pydet.ops import _onnx, reference
+from pydet.ops import _onnx, _torchvision_names, reference
 from pydet.ops.assignment import assign_atss, assign_fcos, assign_simota, assign_task_aligned
 from pydet.ops.bipartite import linear_assignment
 from pydet.ops.boxes import box_area, box_convert, clip_boxes_to_image, remove_small_boxes
@@ -60,3 +60,4 @@ __all__ = [
 
 
 _onnx.teach_exporters()
+_torchvision_names.install()

@@ -2,18 +2,23 @@
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function
 
-from pydet.ops._arguments import arithmetic_dtype, check_boxes, format_code, widen
+from pydet.ops._arguments import arithmetic_dtype, check_boxes, widen
 from pydet.ops._formats import convert_rotated, from_corners, is_rotated, to_corners
 
 
 def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
     """The areas [...] of boxes in any format of `box_convert`. A negative side counts as 0.
 
-    Half and bfloat16 boxes give float32. Integer boxes give int64, or float32 in "xyxyxyxy".
+    Upright boxes may have more columns, such as a score. Half and bfloat16 boxes give float32. Integer boxes
+    give int64, or float32 in "xyxyxyxy".
     """
-    format_code(fmt)
-    check_boxes("boxes", boxes, fmt=fmt)
+    if is_rotated(fmt):
+        check_boxes("boxes", boxes, fmt=fmt)
+    else:
+        boxes = _first_four(boxes)
     if fmt == "xyxyxyxy":
         boxes = convert_rotated(boxes, fmt, "xywhr").to(arithmetic_dtype(boxes))
     boxes = widen(boxes)
@@ -30,14 +35,16 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
 
     Floats keep their dtype. Integers give float32 to or from "cxcywh", and otherwise at least int32.
     """
+    if not torch.jit.is_scripting() and _is_symbolic(boxes):
+        return handle_torch_function(box_convert, [boxes], boxes, in_fmt, out_fmt)
     rotated = is_rotated(in_fmt, "in_fmt")
     if rotated != is_rotated(out_fmt, "out_fmt"):
         raise ValueError(
             f"in_fmt and out_fmt must both be upright or both be rotated, got '{in_fmt}' and '{out_fmt}'"
         )
-    check_boxes("boxes", boxes, fmt=in_fmt)
     if in_fmt == out_fmt:
         return boxes.clone()
+    check_boxes("boxes", boxes, fmt=in_fmt)
     if rotated:
         converted = convert_rotated(boxes, in_fmt, out_fmt)
         converted = converted if boxes.is_floating_point() else converted.round().long()
@@ -49,8 +56,11 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
 
 
 def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
-    """Corner boxes [..., 4] cut to an image of `size` = (height, width)."""
-    check_boxes("boxes", boxes)
+    """Corner boxes [..., 4], or any rows of (x, y) pairs, cut to an image of `size` = (height, width)."""
+    if not torch.jit.is_scripting() and _is_symbolic(boxes):
+        return handle_torch_function(clip_boxes_to_image, [boxes], boxes, size)
+    if boxes.dim() == 0 or boxes.shape[-1] % 2 != 0:
+        raise ValueError(f"boxes must have shape [..., 4] or be other (x, y) pairs, got {list(boxes.shape)}")
     height, width = size
     wide = widen(boxes)  # the image's size need not fit the boxes' dtype
     x = wide[..., 0::2].clamp(min=0).clamp(max=width)
@@ -59,7 +69,20 @@ def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def remove_small_boxes(boxes: Tensor, min_size: float) -> Tensor:
-    """The indices of the corner boxes [N, 4] whose width and height are both at least `min_size`."""
-    check_boxes("boxes", boxes)
-    x1, y1, x2, y2 = widen(boxes).unbind(-1)
+    """The indices of the corner boxes [N, 4 or more] whose width and height are both at least `min_size`."""
+    if not torch.jit.is_scripting() and _is_symbolic(boxes):
+        return handle_torch_function(remove_small_boxes, [boxes], boxes, min_size)
+    x1, y1, x2, y2 = widen(_first_four(boxes)).unbind(-1)
     return torch.where((x2 - x1 >= min_size) & (y2 - y1 >= min_size))[0]
+
+
+def _first_four(boxes: Tensor) -> Tensor:
+    if boxes.dim() == 0 or boxes.shape[-1] < 4:
+        raise ValueError(f"boxes must have shape [..., 4] or more columns, got {list(boxes.shape)}")
+    return boxes[..., :4]
+
+
+@torch.jit.unused
+def _is_symbolic(boxes: Tensor) -> bool:
+    """torch.fx cannot follow a branch on shapes or dtypes, so it is made to record the whole call."""
+    return isinstance(boxes, Proxy)

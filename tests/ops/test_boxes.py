@@ -73,3 +73,40 @@ def test_remove_small_equals_torchvision(device, g, n, min_size):
 def test_remove_small_drops_inverted_unsigned_boxes(device):
     boxes = torch.tensor([[9, 9, 1, 1], [1, 1, 9, 9]], dtype=torch.uint8, device=device)
     assert ops.remove_small_boxes(boxes, 2).tolist() == [1]
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 0), (3, 2), (3, 8), (2, 3, 12), (4,)], ids=str)
+def test_clip_takes_any_pairs_of_coordinates(device, shape):
+    points = 200 * torch.rand(shape, generator=rng()) - 50
+    clipped = ops.clip_boxes_to_image(points.to(device), (60, 100))
+    assert_close(clipped.cpu(), tv.clip_boxes_to_image(points, (60, 100)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("n", "extra"), [(20, 1), (20, 2), (20, 81), (0, 2)])
+def test_columns_after_the_fourth_are_passed_over(device, n, extra):
+    rows = torch.cat([inputs.scattered(n, rng()), torch.rand(n, extra, generator=rng())], 1)
+    for fmt in FORMATS:
+        assert_close(ops.box_area(rows.to(device), fmt).cpu(), tv.box_area(rows, fmt), rtol=0, atol=0)
+    assert_close(ops.remove_small_boxes(rows.to(device), 20).cpu(), tv.remove_small_boxes(rows, 20))
+    assert_close(ops.box_convert(rows.to(device), "xyxy", "xyxy").cpu(), rows, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(), (3, 3)], ids=str)
+def test_too_few_columns_are_refused(shape):
+    for call in (
+        ops.box_area,
+        lambda x: ops.remove_small_boxes(x, 1),
+        lambda x: ops.clip_boxes_to_image(x, (4, 4)),
+    ):
+        with pytest.raises(ValueError, match="boxes must have shape"):
+            call(torch.zeros(shape))
+
+
+def test_symbolic_tracing_of_functions_that_were_imported_by_name():
+    convert, clip, remove = ops.box_convert, ops.clip_boxes_to_image, ops.remove_small_boxes
+
+    def large_inside(boxes):
+        return remove(clip(convert(boxes, "xywh", "xyxy"), (10, 10)), 2.0)
+
+    boxes = torch.tensor([[9.0, 9, 5, 5], [1, 1, 5, 5]])
+    assert torch.fx.symbolic_trace(large_inside)(boxes).tolist() == [1]
