@@ -49,6 +49,7 @@ Tensor multiscale_roi_align(std::vector<Tensor> inputs, const Tensor& rois,
     input.exactly(finest.floats().dtype);
     const RoiOperands operands =
         forward_operands(input, {"boxes", rois}, spatial_scales[level], pooled_height, pooled_width);
+    if (level == 0) check_rows(operands);
     problems.push_back({with_sampling(levels.restrict(operands, level), sampling_ratio, aligned)});
   }
 
@@ -73,6 +74,7 @@ std::vector<Tensor> multiscale_roi_align_backward(const Tensor& grad, const Tens
   for (size_t level = 0; level < heights.size(); ++level) {
     const RoiOperands operands = backward_operands({"grad", grad}, {"boxes", rois}, spatial_scales[level],
                                                    batch, heights[level], widths[level]);
+    if (level == 0) check_rows(operands);
     RoiAlignBackward problem{with_sampling(levels.restrict(operands, level), sampling_ratio, aligned),
                              deterministic};
     Backend backend(grad);

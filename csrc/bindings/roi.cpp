@@ -8,6 +8,7 @@ Tensor roi_align(const Tensor& input, const Tensor& rois, double spatial_scale, 
   const RoiOperands operands =
       forward_operands({"input", input}, {"boxes", rois}, spatial_scale, pooled_height, pooled_width);
   RoiAlignForward problem{with_sampling(operands, sampling_ratio, aligned)};
+  check_rows(problem);
   Backend backend(input);
   const Tensor pooled = materialize(backend, problem.pooled, channels_last);
   backend.solve(problem);
@@ -20,6 +21,7 @@ Tensor roi_align_backward(const Tensor& grad, const Tensor& rois, int64_t batch,
   const RoiOperands operands =
       backward_operands({"grad", grad}, {"boxes", rois}, spatial_scale, batch, height, width);
   RoiAlignBackward problem{with_sampling(operands, sampling_ratio, aligned), deterministic};
+  check_rows(problem);
   Backend backend(grad);
   const Tensor gradient = materialize(backend, problem.map, channels_last);
   backend.solve(problem);
@@ -31,6 +33,7 @@ std::tuple<Tensor, Tensor> roi_pool(const Tensor& input, const Tensor& rois, dou
                                     bool with_argmax) {
   RoiPoolForward problem{
       {forward_operands({"input", input}, {"boxes", rois}, spatial_scale, pooled_height, pooled_width), {}}};
+  check_rows(problem);
   Backend backend(input);
   const Tensor pooled = materialize(backend, problem.pooled, channels_last);
   const Result argmax = with_argmax
@@ -49,6 +52,7 @@ Tensor roi_pool_backward(const Tensor& grad_tensor, const Tensor& rois, const Te
   argmax.require(argmax.has_shape({grad.size(0), grad.size(1), grad.size(2), grad.size(3)}), grad);
   argmax.require_device_of(grad);
   RoiPoolBackward problem{{operands, argmax.exactly(DType::Int32)}, deterministic};
+  check_rows(problem);
   Backend backend(grad_tensor);
   const Tensor gradient = materialize(backend, problem.map, channels_last);
   backend.solve(problem);

@@ -8,7 +8,9 @@ namespace pydet {
 
 constexpr int64_t kLargestSamplingRatio = 1024;
 
+// Once a call: the levels of a pyramid share their rows.
 inline void check_rows(const RoiOperands& operands) {
+  if (!Backend::kChecksValues) return;
   const View& rois = operands.rois;
   with_precision(operands.map.is_double(), [&](auto real) {
     for (int64_t row = 0; row < rois.size[0]; ++row) {
@@ -21,7 +23,8 @@ inline void check_rows(const RoiOperands& operands) {
   });
 }
 
-// Checks what both directions share. The view that is still to be written has only its sizes.
+// Checks what both directions share, but for the rows' values. The view that is still to be written has only
+// its sizes.
 inline RoiOperands checked_operands(const View& map, const View& pooled, const Argument& rois,
                                     double spatial_scale) {
   const auto fits_int32 = [](const View& view) {
@@ -37,9 +40,7 @@ inline RoiOperands checked_operands(const View& map, const View& pooled, const A
   if (!(spatial_scale > 0 && spatial_scale <= std::numeric_limits<float>::max())) {
     refuse("spatial_scale must be positive and finite, got ", spatial_scale);
   }
-  const RoiOperands operands{map, pooled, rois.floats(), spatial_scale};
-  if (Backend::kChecksValues) check_rows(operands);
-  return operands;
+  return {map, pooled, rois.floats(), spatial_scale};
 }
 
 inline RoiOperands forward_operands(const Argument& input, const Argument& rois, double spatial_scale,

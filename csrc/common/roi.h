@@ -167,10 +167,15 @@ struct RoiGeometry {
 };
 
 template <class Axis, class Operands>
-PYDET_INLINE RoiGeometry<Axis> roi_geometry(const Operands& operands, int64_t row) {
-  const auto roi = read_roi<decltype(Axis::bin_size)>(operands, row);
+PYDET_INLINE RoiGeometry<Axis> roi_geometry(const Operands& operands,
+                                            const Roi<decltype(Axis::bin_size)>& roi) {
   return {roi.image, Axis::across(roi.y1, roi.y2, operands.pooled.size[2], operands.map.size[2], operands),
           Axis::across(roi.x1, roi.x2, operands.pooled.size[3], operands.map.size[3], operands)};
+}
+
+template <class Axis, class Operands>
+PYDET_INLINE RoiGeometry<Axis> roi_geometry(const Operands& operands, int64_t row) {
+  return roi_geometry<Axis>(operands, read_roi<decltype(Axis::bin_size)>(operands, row));
 }
 
 }  // namespace pydet

@@ -22,3 +22,4 @@
 #include "cpu/memory.h"
 #include "cpu/radix_sort.h"
 #include "cpu/rois_by_image.h"
+#include "cpu/shared_tasks.h"

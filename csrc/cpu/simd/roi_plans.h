@@ -73,7 +73,7 @@ class RoiPlans {
     const int64_t count = size();
     Buffer<Ranked<uint32_t>> heights(2 * count);
     Buffer<RoiGeometry<Axis>> geometry(count);
-    for (int64_t i = 0; i < count; ++i) geometry[i] = roi_geometry<Axis>(operands, by_image_[i]);
+    for (int64_t i = 0; i < count; ++i) geometry[i] = roi_geometry<Axis>(operands, by_image_.roi(i));
     int64_t total = 0;
     for (int64_t first = 0, end; first < count; first = end) {
       end = first_of(geometry[first].image + 1);
@@ -84,7 +84,7 @@ class RoiPlans {
       const Ranked<uint32_t>* const sorted = radix_sort(&heights[first], &heights[count], end - first);
       for (int64_t i = first; i < end; ++i) {
         const int64_t from = first + sorted[i - first].index;
-        rois_[i] = {by_image_[from], geometry[from].image, geometry[from].y, geometry[from].x, total, {}};
+        rois_[i] = {by_image_.row(from), geometry[from].image, geometry[from].y, geometry[from].x, total, {}};
         total += entries_of(rois_[i].y, rois_[i].x);
       }
     }
@@ -127,7 +127,7 @@ class RoiPlans {
   }
 
   const int64_t bins_y_, bins_x_;
-  const RoisByImage by_image_;
+  const RoisByImage<decltype(Axis::bin_size)> by_image_;
   Buffer<Item> rois_;
   Buffer<Entry> entries_;
   bool kept_;

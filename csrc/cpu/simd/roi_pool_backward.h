@@ -32,7 +32,7 @@ void scatter_maxima(const RoiPoolBackward& problem, const Threads& threads) {
   constexpr bool kInPlace = std::is_same_v<S, T>;
   constexpr int64_t kChannels = 16;  // of one task
   const View& map = problem.map;
-  const RoisByImage rois(problem);
+  const RoisByImage<T> rois(problem);
   const int64_t pixels = plane_size(map), groups = ceil_div(map.size[1], kChannels),
                 tasks = map.size[0] * groups;
   const bool cleared = kInPlace && is_channels_last(map);
@@ -47,7 +47,7 @@ void scatter_maxima(const RoiPoolBackward& problem, const Threads& threads) {
                                       : Matrix<T>{scratch.reserve(channels * pixels), 1, pixels};
       if (!cleared) std::fill_n(sums.data, channels * pixels, T(0));
       for (int64_t i = rois.first_of(image); i < rois.first_of(image + 1); ++i) {
-        scatter_roi<S>(problem, rois[i], channel, channels, sums);
+        scatter_roi<S>(problem, rois.row(i), channel, channels, sums);
       }
       if (!kInPlace) copy_matrix<T>(sums, row_of<S>(map, image, channel), pixels, channels);
     }

@@ -228,6 +228,23 @@ class Workbench {
   Buffer<typename Operator::Entry> scratch_;
 };
 
+// RoIs [begin, end), which are all of one image.
+struct Stretch {
+  int64_t image, begin, end;
+};
+
+template <class Plans>
+std::vector<Stretch> split_images(const Plans& plans, int64_t images, int64_t longest) {
+  std::vector<Stretch> stretches;
+  for (int64_t image = 0; image < images; ++image) {
+    const int64_t first = plans.first_of(image), rois = plans.first_of(image + 1) - first;
+    const int64_t parts = rois ? ceil_div(rois, longest) : 0;
+    for (int64_t part = 0; part < parts; ++part)
+      stretches.push_back({image, first + rois * part / parts, first + rois * (part + 1) / parts});
+  }
+  return stretches;
+}
+
 template <template <class> class Operator, class Problem>
 void pool_rois(const Problem& problem, const Threads& threads) {
   if (element_count(problem.pooled) == 0) return;
@@ -238,24 +255,23 @@ void pool_rois(const Problem& problem, const Threads& threads) {
     const ChannelBlocks<Wide<S>> blocks(problem.map.size[1]);
     if (Bench::is_readable_in_place(problem.map)) {
       const int64_t grain = kElementsPerTask / (element_count(problem.pooled) / problem.pooled.size[0]);
-      return threads.parallel_for(plans.size(), grain, [&](int64_t begin, int64_t end) {
+      return SharedTasks(plans.size(), grain, threads).run([&](auto next) {
         Bench bench(problem, plans, blocks);
-        for (int64_t position = begin; position < end; ++position) bench.forward_in_place(position);
+        for (int64_t position; (position = next()) >= 0;) bench.forward_in_place(position);
       });
     }
-    // Tasks are numbered by image, then block, then RoI, so that two threads seldom fill the same slab.
-    const int64_t tasks = plans.size() * blocks.count();
-    const int64_t grain =
-        kElementsPerTask / (problem.pooled.size[2] * problem.pooled.size[3] * blocks.widest());
-    threads.parallel_for(tasks, grain, [&](int64_t task, int64_t last_task) {
+    // A task fills a slab, so an image's RoIs are split only if there would be too few tasks otherwise.
+    const int64_t work = plans.size() * blocks.count();
+    const int64_t worth_a_thread = ceil_div(kElementsPerTask, plane_size(problem.pooled) * blocks.widest());
+    const int64_t workers = clamp<int64_t>(ceil_div(work, worth_a_thread), 1, threads.count);
+    const std::vector<Stretch> stretches =
+        split_images(plans, problem.map.size[0], workers == 1 ? work : ceil_div(work, 2 * workers));
+    const int64_t tasks = int64_t(stretches.size()) * blocks.count();
+    SharedTasks(tasks, tasks / workers, threads).run([&](auto next) {
       Bench bench(problem, plans, blocks);
-      for (int64_t image = 0; task < last_task;) {
-        while (plans.first_of(image + 1) * blocks.count() <= task) ++image;
-        const int64_t first = plans.first_of(image), rois = plans.first_of(image + 1) - first;
-        const int64_t within = task - first * blocks.count(), begin = within % rois;
-        const int64_t count = minimum(rois - begin, last_task - task);
-        bench.forward(image, within / rois, first + begin, first + begin + count);
-        task += count;
+      for (int64_t task; (task = next()) >= 0;) {
+        const Stretch& stretch = stretches[task / blocks.count()];
+        bench.forward(stretch.image, task % blocks.count(), stretch.begin, stretch.end);
       }
     });
   });
@@ -271,10 +287,9 @@ void spread_gradients(const Problem& problem, const Threads& threads) {
     const ChannelBlocks<Wide<S>> blocks(problem.map.size[1]);
     const int64_t tasks = problem.map.size[0] * blocks.count();
     if (is_channels_last(problem.map)) clear<S>(problem.map, threads);
-    threads.parallel_for(tasks, backward_grain(problem, tasks), [&](int64_t begin, int64_t end) {
+    SharedTasks(tasks, backward_grain(problem, tasks), threads).run([&](auto next) {
       Bench bench(problem, plans, blocks);
-      for (int64_t task = begin; task < end; ++task)
-        bench.backward(task / blocks.count(), task % blocks.count());
+      for (int64_t task; (task = next()) >= 0;) bench.backward(task / blocks.count(), task % blocks.count());
     });
   });
 }
