@@ -13,6 +13,7 @@ from benchmarks.problems import (
     Iou,
     IouBackward,
     Match,
+    Merge,
     Nms,
     Pyramid,
     Roi,
@@ -24,7 +25,16 @@ from benchmarks.problems import (
 
 
 def all_cases(seed: int, device: torch.device) -> Iterator[Case]:
-    for group in (iou_cases, nms_cases, match_cases, roi_cases, pyramid_cases, rotated_cases, soft_nms_cases):
+    for group in (
+        iou_cases,
+        nms_cases,
+        match_cases,
+        roi_cases,
+        pyramid_cases,
+        rotated_cases,
+        soft_nms_cases,
+        merge_cases,
+    ):
         yield from group(w.rng(seed), device)
 
 
@@ -112,3 +122,8 @@ def rotated_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
 def soft_nms_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
     boxes, scores, _ = w.candidates(2000, w.objects(40, g), g)
     yield "soft nms 2000", SoftNms(boxes.to(device), scores.to(device))
+
+
+def merge_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
+    boxes, scores, _ = w.candidates(5000, w.objects(100, g), g)
+    yield "merge 5000", Merge(boxes.to(device), scores.to(device), 0.5)

@@ -11,7 +11,7 @@ import torch
 from benchmarks import machine, memory, options, report, timing
 from benchmarks import workloads as w
 from benchmarks.measure import ratio
-from benchmarks.problems import Case, Match, Nms
+from benchmarks.problems import Case, Match, Merge, Nms, RotatedNms, SoftNms
 
 
 @dataclass
@@ -30,6 +30,17 @@ def all_series(seed: int, device: torch.device) -> Iterator[list[Case]]:
         labels = torch.randint(classes, (n,), generator=g).to(device) if classes else None
         return f"nms {n}" + f", {classes} classes" * bool(classes), Nms(boxes, scores, labels, 0.5)
 
+    def rotated_nms(n: int) -> Case:
+        boxes, scores = (tensor.to(device) for tensor in w.long_and_parallel(n, g))
+        return f"rotated nms {n}, long and parallel", RotatedNms(boxes, scores, 0.5)
+
+    def soft_nms(n: int) -> Case:
+        return f"soft nms {n}", SoftNms(*(tensor.to(device) for tensor in w.spread_out(n, g)))
+
+    def merge(n: int) -> Case:
+        boxes, scores = (tensor.to(device) for tensor in w.spread_out(n, g))
+        return f"merge {n}", Merge(boxes, scores, 0.5)
+
     def match(objects: int, anchors: int) -> Case:
         problem = Match(w.objects(objects, g).to(device), w.objects(anchors, g).to(device))
         return f"match {objects} x {anchors}", problem
@@ -39,6 +50,9 @@ def all_series(seed: int, device: torch.device) -> Iterator[list[Case]]:
     yield [nms(n, 80) for n in (5000, 50_000, 500_000)]
     # Both sides grow, so anything that is kept for each pair would grow a hundredfold.
     yield [match(n, 1000 * n) for n in (10, 100, 1000)]
+    yield [rotated_nms(n) for n in (2000, 20_000)]
+    yield [soft_nms(n) for n in (2000, 20_000)]
+    yield [merge(n) for n in (5000, 50_000, 500_000)]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

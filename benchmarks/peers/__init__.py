@@ -14,7 +14,7 @@ from benchmarks.problems import Entry, Problem
 
 Peer = Callable[[Problem, int], Iterator[Entry]]
 
-NAMES = ("openvino", "onnxruntime", "powerboxes", "lsnms", "cython_bbox", "torch.compile")
+NAMES = ("openvino", "onnxruntime", "powerboxes", "lsnms", "cython_bbox", "supervision", "torch.compile")
 
 # ONNX Runtime reports to its maker unless this is set before it starts.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

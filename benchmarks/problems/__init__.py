@@ -3,6 +3,7 @@
 from benchmarks.problems.base import Case, Entry, Problem
 from benchmarks.problems.iou import Iou, IouBackward
 from benchmarks.problems.match import Match
+from benchmarks.problems.merging import Merge
 from benchmarks.problems.nms import Nms
 from benchmarks.problems.pyramid import Pyramid
 from benchmarks.problems.roi import Roi, RoiBackward
@@ -15,6 +16,7 @@ __all__ = [
     "Iou",
     "IouBackward",
     "Match",
+    "Merge",
     "Nms",
     "Problem",
     "Pyramid",

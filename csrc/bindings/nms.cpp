@@ -1,66 +1,15 @@
-#include "bindings/backend.h"
-#include "bindings/box_format.h"
-#include "common/suppression.h"
+#include "bindings/nms_problem.h"
 
 namespace pydet {
 namespace {
-
-// Checks all but the shapes. A single image gets a batch axis.
-Nms checked_nms(const Argument& boxes, const Argument& scores, const std::optional<Argument>& labels,
-                double iou_threshold, bool batched) {
-  scores.require_device_of(boxes);
-  if (labels) labels->require_device_of(boxes);
-  if (!(iou_threshold >= 0 && iou_threshold <= 1))
-    refuse("iou_threshold must be from 0 to 1, got ", iou_threshold);
-  Nms problem{};
-  problem.boxes = boxes.floats(!batched);
-  problem.scores = scores.floats(!batched);
-  if (labels) problem.labels = labels->exactly(DType::Int64, !batched);
-  problem.iou_threshold = iou_threshold;
-  if (problem.candidates() > kLargestInt32) {
-    refuse("scores must have fewer than 2^31 values an image, got shape ", scores);
-  }
-  return problem;
-}
-
-Nms checked_single_image(const Argument& boxes, const Argument& scores, const std::optional<Argument>& labels,
-                         double iou_threshold, BoxFormat format) {
-  boxes.require(boxes.has_shape({kAny, numbers_in(format)}) || boxes.has_shape({0}), "[N, ",
-                numbers_in(format), "]");
-  const int64_t size = boxes.size(0);
-  scores.require(scores.has_shape({size}), "[", size, "], one for each box");
-  if (labels) labels->require(labels->has_shape({size}), "[", size, "], one for each box");
-  Nms problem = checked_nms(boxes, scores, labels, iou_threshold, false);
-  problem.format = format;
-  return problem;
-}
-
-void set_overlap(Nms& problem, int64_t overlap, double exponent) {
-  if (overlap < 0 || overlap > int(OverlapKind::Smaller))
-    refuse("overlap must be from 0 to 2, got ", overlap);
-  problem.overlap = OverlapKind(overlap), problem.exponent = exponent;
-  if (problem.overlap == OverlapKind::Distance && problem.format == BoxFormat::Cxcywhr) {
-    refuse("overlap must be 'iou' or 'smaller' for rotated boxes, got 'diou'");
-  }
-  if (!(exponent > 0 && exponent < kInfinity<double>))
-    refuse("exponent must be positive and finite, got ", exponent);
-  if (exponent != 1 && problem.overlap != OverlapKind::Distance)
-    refuse("exponent must be 1 unless overlap is 'diou', got ", exponent);
-}
 
 Tensor nms(const Tensor& boxes, const Tensor& scores, std::optional<Tensor> labels, double iou_threshold,
            int64_t format, int64_t overlap, double exponent) {
   Nms problem = checked_single_image({"boxes", boxes}, {"scores", scores}, optional_argument("idxs", labels),
                                      iou_threshold, checked_format(format));
   set_overlap(problem, overlap, exponent);
-
-  const int64_t size = problem.candidates();
   Backend backend(boxes);
-  if (size == 0) return backend.result(DType::Int64, {size}).tensor;
-  return backend.list(size, [&](int64_t* index, int64_t* count) {
-    problem.max_det = size, problem.index = index, problem.count = count;
-    backend.solve(problem);
-  });
+  return survivors(backend, problem);
 }
 
 std::tuple<Tensor, Tensor, Tensor> nms_padded(const Tensor& boxes_tensor, const Tensor& scores_tensor,

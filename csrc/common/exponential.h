@@ -1,30 +1,42 @@
-// exp and pow from basic operations in double. Unlike the libraries', they give every device the same bits,
+// exp and pow from basic operations. Unlike the libraries', they give every device the same bits,
 // which matters where they decide a threshold or an order.
 #pragma once
 
-#include "common/scalar.h"
+#include "common/ranking.h"
 
 namespace pydet {
 
-// Moves the lowest twelve bits to the top, where a double has its sign and exponent.
-PYDET_INLINE double low_bits_as_exponent(double value) {
-  return bit_cast<double>(bit_cast<uint64_t>(value) << 52);
+template <class T>
+constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+
+// Moves the lowest bits to the top, where a number has its sign and exponent.
+template <class T>
+PYDET_INLINE IfScalar<T> low_bits_as_exponent(T value) {
+  return bit_cast<T>(bit_cast<BitsOf<T>>(value) << kMantissaBits<T>);
 }
 
-// e^x for x <= 0, within about one rounding. V is double or a SIMD vector of them.
+// e^x for x <= 0, within two roundings. V is float, double or a SIMD vector.
 template <class V>
 PYDET_INLINE V exp_of_negative(V x) {
+  using T = Element<V>;
+  constexpr bool kIsFloat = sizeof(T) == 4;
   // Adding this rounds to an integer k, and leaves the exponent field of 2^(k + 64) in the lowest bits.
-  constexpr double kRounder = 0x1.8p52 + 1023 + 64;
-  x = maximum(x, V(-746.0));
-  const V rounded = x * V(1.4426950408889634) + V(kRounder), k = rounded - V(kRounder);
+  constexpr T kRounder = T((kIsFloat ? 0x1.8p23 + 127 : 0x1.8p52 + 1023) + 64);
+  x = maximum(x, V(T(kIsFloat ? -104 : -746)));
+  const V rounded = x * V(T(1.4426950408889634)) + V(kRounder), k = rounded - V(kRounder);
   // ln 2 is in two parts, so that the first product is exact.
-  const V rest = (x - k * V(0x1.62e42feep-1)) - k * V(0x1.a39ef35793c76p-33);
-  double factorial = 6227020800;  // 13!
-  V sum(1 / factorial);
+  const V rest = (x - k * V(T(0x1.62e4p-1))) - k * V(T(1.4286068203094173e-6));
+
+  // Taylor's series, two terms at a time, which halves the chain of operations that wait for each other.
+  double factorial = kIsFloat ? 720 : 479001600;  // of kLastEven
+  constexpr int kLastEven = kIsFloat ? 6 : 12;
+  V sum = V(T(1 / factorial)) + rest * V(T(1 / (factorial * (kLastEven + 1))));
   PYDET_UNROLL
-  for (int n = 13; n > 0; --n) factorial /= n, sum = sum * rest + V(1 / factorial);
-  return sum * low_bits_as_exponent(rounded) * V(0x1p-64);
+  for (int n = kLastEven - 2; n > 0; n -= 2) {
+    factorial /= (n + 1) * (n + 2);
+    sum = sum * (rest * rest) + (V(T(1 / factorial)) + rest * V(T(1 / (factorial * (n + 1)))));
+  }
+  return ((sum * (rest * rest) + rest) + V(T(1))) * low_bits_as_exponent(rounded) * V(T(0x1p-64));
 }
 
 // base^exponent for a base from 0 to 1 and a positive exponent.

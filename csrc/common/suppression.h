@@ -23,6 +23,9 @@ struct Nms {
   int64_t* label;       // likewise; when it is null, C is 1 and `index` is not padded
   int64_t* count;       // [B]
   double exponent = 1;  // of Distance's penalty; positive
+  // [N], optional: for each box the place in `index` of the best survivor that suppresses it, or else its
+  // own. Only for one image of upright boxes, with C = 1, no score threshold and max_det = N.
+  uint32_t* owner = nullptr;
 
   PYDET_INLINE int64_t candidates() const { return scores.size[1] * scores.size[2]; }
 
@@ -80,18 +83,17 @@ struct SuppressionRule {
   // This holds only where the boxes' upright bounds overlap.
   template <template <class> class Shape, class V>
   PYDET_INLINE auto suppresses(const Shape<V>& kept, const Shape<V>& candidate) const {
-    if (kind == OverlapKind::Smaller) {
-      const V smaller = maximum(minimum(kept.area, candidate.area), V(kTiny<V>));
-      return ratio(shared_area(kept, candidate), smaller) > V(threshold);
-    }
-    V overlap = iou(kept, candidate);
+    if (__builtin_expect(kind == OverlapKind::Iou, true)) return iou(kept, candidate) > V(threshold);
     if constexpr (std::is_same_v<Shape<V>, Box<V>>) {
-      if (kind == OverlapKind::Distance && any(overlap > V(threshold))) {
+      if (kind == OverlapKind::Distance) {
+        const V overlap = iou(kept, candidate);
+        if (!any(overlap > V(threshold))) return overlap > V(threshold);
         const V penalty = distance_penalty(kept, candidate);
-        overlap = overlap - (exponent == 1 ? penalty : power_of_fraction(penalty, exponent));
+        return overlap - (exponent == 1 ? penalty : power_of_fraction(penalty, exponent)) > V(threshold);
       }
     }
-    return overlap > V(threshold);
+    const V smaller = maximum(minimum(kept.area, candidate.area), V(kTiny<V>));
+    return ratio(shared_area(kept, candidate), smaller) > V(threshold);
   }
 };
 
@@ -107,11 +109,15 @@ struct ScoreDecay {
         least_score(T(problem.score_threshold)) {}
 
   // A candidate that is out has score 0.
-  PYDET_INLINE T admit(T score) const { return score > least_score ? score : T(0); }
+  template <class V>
+  PYDET_INLINE V admit(V score) const {
+    return select(score > V(least_score), score, V(T(0)));
+  }
 
-  // For an IoU above least_iou. Rounding exp from double hides the differences between devices' libraries.
-  PYDET_INLINE T lower(T score, T iou) const {
-    return admit(score * (gaussian ? T(std::exp(-double(iou * iou / sigma))) : 1 - iou));
+  // For an IoU above least_iou.
+  template <class V>
+  PYDET_INLINE V lower(V score, V iou) const {
+    return admit(score * (gaussian ? exp_of_negative(V(T(0)) - iou * iou / V(sigma)) : V(T(1)) - iou));
   }
 };
 

@@ -11,6 +11,7 @@ constexpr int kRound = 1024;
 constexpr int kRoundWords = kRound / kWarp;
 constexpr int kCompareThreads = 256;
 constexpr int kKeptTile = 64;
+constexpr uint32_t kNobody = ~0u;
 // Up to this max_det, one block an image is quick enough for whatever the first rounds leave.
 constexpr int64_t kFinishableMaxDet = 2048;
 
@@ -55,18 +56,22 @@ struct State {
     return rivals[(image * words + word) * words * kWarp + candidate];
   }
 
-  // The whole block tests its candidates against every `step`-th tile of the kept boxes.
-  PYDET_DEVICE bool is_struck(const Candidate<Shape>& mine, int64_t image, uint32_t count,
-                              uint32_t first_tile, uint32_t step, Candidate<Shape>* tile) const {
-    bool is_struck = false;
+  // The whole block tests its candidates against every `step`-th tile of the kept boxes. Each gets the place
+  // of the first that suppresses it, or kNobody.
+  PYDET_DEVICE uint32_t first_suppressor(const Candidate<Shape>& mine, int64_t image, uint32_t count,
+                                         uint32_t first_tile, uint32_t step, Candidate<Shape>* tile) const {
+    uint32_t place = kNobody;
     for (uint32_t first = first_tile * kKeptTile; first < count; first += step * kKeptTile) {
       if (threadIdx.x < kKeptTile)
         tile[threadIdx.x] = kept[image * limit + minimum(first + threadIdx.x, count - 1)];
       __syncthreads();
-      if (!is_struck) is_struck = suppressors(tile, mine) | suppressors(tile + kWarp, mine);
+      if (place == kNobody) {
+        unsigned low = suppressors(tile, mine), high = suppressors(tile + kWarp, mine);
+        if (low | high) place = first + (low ? pop_lane(low) : kWarp + pop_lane(high));
+      }
       __syncthreads();
     }
-    return is_struck;
+    return place;
   }
 
   // A bit for each of 32 others. Touching is rare, so finding it first keeps a warp's lanes together.
@@ -104,8 +109,11 @@ __global__ void __launch_bounds__(kCompareThreads, 4)
       state.rivals_of(image, slice, place) = state.suppressors(tile, mine);
   } else if (uint32_t(slice - state.words) * kKeptTile < count) {
     const Candidate<Shape> mine = state.read(image, start + place, size);
-    const unsigned struck =
-        __ballot_sync(kAllLanes, state.is_struck(mine, image, count, slice - state.words, kept_slices, tile));
+    const uint32_t suppressor =
+        state.first_suppressor(mine, image, count, slice - state.words, kept_slices, tile);
+    if (state.problem.owner && suppressor != kNobody)
+      atomicMin(state.problem.owner + mine.number, suppressor);
+    const unsigned struck = __ballot_sync(kAllLanes, suppressor != kNobody);
     if (lane_index() == 0 && struck)
       atomicOr(&state.struck[int64_t(image) * state.words + place / kWarp], struck);
   }
@@ -120,6 +128,19 @@ PYDET_DEVICE unsigned settle_warp(bool alive, unsigned rivals) {
     survivors = __ballot_sync(kAllLanes, alive && !(rivals & before));
   } while (survivors != before);
   return survivors;
+}
+
+// The place of the round's first survivor that suppresses a candidate, or kNobody. `end` follows the last's.
+template <class Shape>
+PYDET_DEVICE uint32_t suppressor_in_round(const State<Shape>& state, const unsigned* survivors,
+                                          uint32_t end) {
+  uint32_t place = kNobody;
+  for (int word = state.words - 1; word >= 0; --word) {
+    end -= __popc(survivors[word]);
+    unsigned found = word <= warp_index() ? state.rivals_of(0, word, threadIdx.x) & survivors[word] : 0;
+    if (found) place = end + __popc(survivors[word] & ((1u << pop_lane(found)) - 1));
+  }
+  return place;
 }
 
 // A thread for each candidate of the round. Warps settle in turn, each after the ones that outrank it.
@@ -156,6 +177,10 @@ __global__ void __launch_bounds__(kRound) settle_kernel(State<Shape> state, uint
     count += __popc(survivors[word]);
   }
 
+  if (problem.owner && start + thread < size) {
+    uint32_t& owner = problem.owner[state.ranking.at(image, start + thread)];
+    owner = alive ? place : minimum(owner, suppressor_in_round(state, survivors, count));
+  }
   if (alive && place < state.limit) state.keep(image, place, state.read(image, start + thread, size));
   count = minimum(count, state.limit);
   if (thread == 0) problem.count[image] = count;
@@ -166,7 +191,8 @@ __global__ void __launch_bounds__(kRound) settle_kernel(State<Shape> state, uint
   }
 }
 
-// Takes all the remaining rounds in one launch, keeping one box at a time.
+// Takes all the remaining rounds in one launch, keeping one box at a time. It is only for a max_det far
+// below the number of candidates, so no owners are wanted.
 template <class Shape>
 __global__ void __launch_bounds__(kRound) finish_kernel(State<Shape> state, uint32_t start) {
   __shared__ Candidate<Shape> tile[kKeptTile], latest;
@@ -176,7 +202,8 @@ __global__ void __launch_bounds__(kRound) finish_kernel(State<Shape> state, uint
   uint32_t count = count_before;
   for (; start < size && count < state.limit; start += kRound) {
     const Candidate<Shape> mine = state.read(image, start + threadIdx.x, size);
-    bool alive = !state.is_struck(mine, image, count, 0, 1, tile) && start + threadIdx.x < size;
+    bool alive =
+        state.first_suppressor(mine, image, count, 0, 1, tile) == kNobody && start + threadIdx.x < size;
     for (; count < state.limit; ++count) {
       const unsigned mates = __ballot_sync(kAllLanes, alive);
       if (lane_index() == 0) living[warp_index()] = mates;
@@ -207,6 +234,8 @@ void suppress(const Nms& problem, Context& context) {
                            one_round ? nullptr : context.allocate<Candidate<Shape>>(images * limit),
                            context.allocate<unsigned>(images * words * words * kWarp),
                            one_round ? nullptr : context.allocate<unsigned>(images * words)};
+
+  if (problem.owner) fill_bytes(context, problem.owner, candidates, 0xff);
 
   // The host cannot know when max_det is reached, and rounds that have nothing to do still cost a launch.
   const int64_t in_rounds = limit > kFinishableMaxDet ? candidates : std::max<int64_t>(4 * kRound, 8 * limit);

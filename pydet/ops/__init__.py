@@ -13,6 +13,7 @@ from pydet.ops.focal import sigmoid_focal_loss
 from pydet.ops.iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
 from pydet.ops.matcher import Matcher
 from pydet.ops.matching import match_anchors
+from pydet.ops.merging import merge_boxes
 from pydet.ops.paired import (
     complete_box_iou_loss,
     distance_box_iou_loss,
@@ -46,6 +47,7 @@ __all__ = [
     "generalized_box_iou_loss",
     "linear_assignment",
     "match_anchors",
+    "merge_boxes",
     "multiscale_roi_align",
     "nms",
     "nms_padded",

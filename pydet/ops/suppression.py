@@ -38,7 +38,7 @@ def nms(
         exponent: for "diou" only, which is then IoU - (d**2 / c**2) ** exponent. It is darknet's `beta_nms`.
     """
     if fmt == "xyxy" and overlap == "iou" and exponent == 1:
-        return nms_op(_float_boxes(boxes), _float_scores(scores), None, iou_threshold)
+        return nms_op(_float_boxes(boxes), float_scores(scores), None, iou_threshold)
     return _nms_with_modes(boxes, scores, None, iou_threshold, fmt, overlap, exponent)
 
 
@@ -52,9 +52,9 @@ def batched_nms(
     exponent: float = 1.0,
 ) -> Tensor:
     """`nms` within each group of boxes. `idxs` [N], of any dtype, names the group of each box."""
-    groups = _int64_groups(idxs)
+    groups = int64_groups(idxs)
     if fmt == "xyxy" and overlap == "iou" and exponent == 1:
-        return nms_op(_float_boxes(boxes), _float_scores(scores), groups, iou_threshold)
+        return nms_op(_float_boxes(boxes), float_scores(scores), groups, iou_threshold)
     return _nms_with_modes(boxes, scores, groups, iou_threshold, fmt, overlap, exponent)
 
 
@@ -82,7 +82,7 @@ def nms_padded(
     Returns:
         index [B, max_det] into N and label [B, max_det], by falling score and padded with -1, and count [B].
     """
-    boxes, scores = _float_boxes(boxes), _float_scores(scores)
+    boxes, scores = _float_boxes(boxes), float_scores(scores)
     groups = as_int64(labels)
     if overlap == "iou" and exponent == 1:
         return _padded_op(boxes, scores, groups, iou_threshold, score_threshold, max_det)
@@ -114,8 +114,8 @@ def soft_nms(
         float64 if either input is or the scores are integers, else float32, and have no gradient.
     """
     gaussian = position_among(["linear", "gaussian"], "method", method) == 1
-    boxes, scores = _float_boxes(boxes.detach()), _float_scores(scores.detach())
-    groups = None if labels is None else _int64_groups(labels)
+    boxes, scores = _float_boxes(boxes.detach()), float_scores(scores.detach())
+    groups = None if labels is None else int64_groups(labels)
     lowered = _soft_op(boxes, scores, groups, gaussian, sigma, iou_threshold, score_threshold)
     left = lowered.nonzero()[:, 0]
     falling, order = lowered[left].sort(descending=True, stable=True)
@@ -131,7 +131,7 @@ def _nms_with_modes(
     overlap: str,
     exponent: float,
 ) -> Tensor:
-    boxes, scores = _float_boxes(boxes), _float_scores(scores)
+    boxes, scores = _float_boxes(boxes), float_scores(scores)
     code, measure = format_code(fmt), overlap_code(overlap)
     if code > _codes.ROTATED and not (boxes.dim() == 1 and boxes.shape[0] == 0):
         boxes = to_cxcywhr("boxes", boxes, fmt)
@@ -146,11 +146,11 @@ def _float_boxes(boxes: Tensor) -> Tensor:
     return boxes if boxes.is_floating_point() else boxes.float()
 
 
-def _float_scores(scores: Tensor) -> Tensor:
+def float_scores(scores: Tensor) -> Tensor:
     return scores if scores.is_floating_point() else scores.double()
 
 
-def _int64_groups(labels: Tensor) -> Tensor:
+def int64_groups(labels: Tensor) -> Tensor:
     """Integers that are equal where the labels are. Rounding floats instead would merge 0.25 with 0.5."""
     if labels.dtype == torch.int64:
         return labels

@@ -17,6 +17,7 @@ from benchmarks.problems import (
     Iou,
     IouBackward,
     Match,
+    Merge,
     Nms,
     Pyramid,
     Roi,
@@ -61,6 +62,7 @@ def small_problems():
         "rotated iou": RotatedIou(w.rotated(first, g), w.rotated(boxes[0], g)),
         "rotated nms": RotatedNms(w.rotated(boxes[0], g), scores[0], 0.5),
         "soft nms": SoftNms(boxes[0], scores[0]),
+        "merge": Merge(boxes[0], scores[0], 0.5),
     }
 
 

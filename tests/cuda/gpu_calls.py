@@ -184,6 +184,10 @@ CALLS = {
     "batched_nms": Call(partial(detections, count=30_000), lambda *inputs: (ops.batched_nms(*inputs, 0.65),)),
     "nms-rotated": Call(rotated_detections, lambda *inputs: (ops.batched_nms(*inputs, 0.5, "cxcywhr"),)),
     "nms-diou": Call(detections, lambda *inputs: (ops.batched_nms(*inputs, 0.5, overlap="diou"),)),
+    "nms-exponent": Call(detections, lambda *inputs: (ops.batched_nms(*inputs, 0.5, "xyxy", "diou", 0.6),)),
+    "merge_boxes": Call(
+        detections, lambda boxes, scores, labels: ops.merge_boxes(boxes, scores, 0.5, labels)
+    ),
     "nms-smaller": Call(detections, lambda *inputs: (ops.batched_nms(*inputs, 0.8, overlap="smaller"),)),
     "soft_nms-gaussian": Call(detections, ops.soft_nms),
     "soft_nms-linear": Call(lambda g: detections(g, 3000)[:2], partial(ops.soft_nms, method="linear")),

@@ -78,6 +78,11 @@ def test_soft_nms(check, g, method):
     check(*both("soft_nms", method=method, score_threshold=0.6), *detections(g, 600, classes=3))
 
 
+@pytest.mark.parametrize("method", ["weighted", "union"])
+def test_merge_boxes(check, g, method):
+    check(*both("merge_boxes", iou_threshold=0.5, method=method), *detections(g, 1500)[:2])
+
+
 @pytest.mark.parametrize("count", [70, 2500])
 def test_nms_padded(check, g, count):
     check(*both("nms_padded", iou_threshold=0.5, max_det=100), *batch_of_detections(g, 2, count)[:2])

@@ -28,6 +28,7 @@ constexpr Check kChecks[] = {
     {"focal loss", check_focal_loss, 40},
     {"roi align", check_roi_align, 150},
     {"roi pool", check_roi_pool, 150},
+    {"merging", check_merging, 40},
     {"soft nms", check_soft_nms, 50},
     {"rotated iou", check_rotated_iou, 50},
     {"rotated nms", check_rotated_nms, 20},

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "boxes.h"
+#include "common/merging.h"
 #include "common/suppression.h"
 
 namespace pydet::test {
@@ -118,15 +119,68 @@ void expect_soft_scores(const Inputs& inputs, const SoftNms& problem, const Tens
     for (int64_t box = 0; box < found.size(0); ++box) {
       const T iou = label(box) == label(best) ? naive_iou(boxes[best], boxes[box]) : 0;
       const T linear = iou > T(problem.iou_threshold) ? 1 - iou : 1;
-      left[box] = or_out(left[box] *
-                         (problem.gaussian ? T(std::exp(-double(iou * iou / T(problem.sigma)))) : linear));
+      left[box] =
+          or_out(left[box] * (problem.gaussian ? exp_of_negative(-iou * iou / T(problem.sigma)) : linear));
     }
   }
   for (int64_t box = 0; box < found.size(0); ++box)
     Trial::expect("score", {box}, found.get({box}), expected[box]);
 }
 
+template <class T>
+void expect_merged(const Inputs& inputs, const Nms& nms, const Merge& merge, const Tensor& merged) {
+  const auto boxes = naive_boxes<T>(inputs.boxes, 0);
+  std::vector<Candidate> waiting = ranked_candidates(inputs, nms, 0);
+  int64_t place = 0;
+  for (; !waiting.empty(); ++place) {
+    const Candidate best = waiting[0];
+    const auto others =
+        std::stable_partition(waiting.begin() + 1, waiting.end(), [&](const Candidate& other) {
+          return other.label == best.label &&
+                 naive_overlap(boxes[best.box], boxes[other.box], nms.overlap) > T(nms.iou_threshold);
+        });
+    Trial::expect("index", {place}, nms.index[place], best.box);
+    for (int64_t k = 0; k < 4; ++k) {
+      double outermost = inputs.boxes.get({0, best.box, k}), sum = outermost, weights = 1;
+      double largest = std::abs(sum);
+      for (auto member = waiting.begin() + 1; member < others; ++member) {
+        const double corner = inputs.boxes.get({0, member->box, k});
+        const double weight = member->score > 0 ? std::fmin(member->score / best.score, 1) : 0;
+        outermost = k < 2 ? std::min(outermost, corner) : std::max(outermost, corner);
+        sum += weight * corner, weights += weight, largest = std::max(largest, std::abs(corner));
+      }
+      const bool is_exact = !merge.weighted || weights == 1;
+      Trial::expect("corner", {place, k}, merged.get({place, k}), merge.weighted ? sum / weights : outermost,
+                    is_exact ? 0 : 1e-6 * largest);
+    }
+    for (auto member = waiting.begin(); member < others; ++member)
+      Trial::expect("owner", {member->box}, nms.owner[member->box], place);
+    waiting.erase(waiting.begin(), others);
+  }
+  Trial::expect("count", {}, *nms.count, place);
+}
+
 }  // namespace
+
+void check_merging(Trial& trial) {
+  const int64_t boxes = trial.chance(0.7) ? 1 + trial.below(35) : trial.pick({129, 1023});
+  const Inputs inputs = make_inputs(trial, 1, boxes, 1, trial.pick({2.0, 200.0, 3e4}));
+  const Tensor index(DType::Int64, {boxes}), owner(DType::Int32, {boxes});
+  int64_t count = 0;
+  Nms nms{};
+  nms.boxes = inputs.boxes.view(), nms.scores = inputs.scores.view();
+  if (inputs.labels) nms.labels = inputs.labels->view();
+  nms.overlap = trial.pick({OverlapKind::Iou, OverlapKind::Distance, OverlapKind::Smaller});
+  nms.iou_threshold = trial.pick({0.0, 0.3, 0.5, 1.0}), nms.max_det = boxes;
+  nms.index = index.view().as<int64_t>(), nms.count = &count, nms.owner = owner.view().as<uint32_t>();
+  trial.solve(nms);
+
+  const Tensor merged(nms.boxes.is_double() ? DType::Float64 : DType::Float32, {count, 4});
+  const Merge merge{nms.boxes, nms.scores, nms.index, nms.owner, trial.chance(0.5), merged.view()};
+  trial.solve(merge);
+  with_precision(nms.boxes.is_double(),
+                 [&](auto real) { expect_merged<decltype(real)>(inputs, nms, merge, merged); });
+}
 
 void check_soft_nms(Trial& trial) {
   const int64_t boxes = trial.chance(0.8) ? trial.below(35) : trial.pick({63, 129, 513});

@@ -90,7 +90,10 @@ void check_rotated_iou(Trial& trial) {
 // Suppression must be exactly greedy on the kernel's own matrix, with and without the spatial grid.
 void check_rotated_nms(Trial& trial) {
   const int64_t size = trial.chance(0.8) ? 1 + trial.below(70) : 800;
-  const Tensor boxes = rotated_boxes(trial, size, 6 * std::sqrt(size), trial.chance(0.5));
+  Tensor boxes = rotated_boxes(trial, size, 6 * std::sqrt(size), trial.chance(0.5));
+  // Needles, which the grid measures along their own direction.
+  for (int64_t box = trial.chance(0.5) ? 0 : size; box < size; ++box)
+    boxes.set({0, box, 3}, 0.125), boxes.set({0, box, 4}, 30 + 80 * (box % 2));
   Tensor scores(DType::Float32, {1, size, 1});
   scores.fill([] { return 1; });  // which ranks the boxes by index
   const Tensor index(DType::Int64, {size}), count(DType::Int64, {1}), iou = iou_matrix(trial, boxes, boxes);

@@ -54,6 +54,7 @@ void check_iou(Trial& trial);
 void check_iou_backward(Trial& trial);
 void check_nms(Trial& trial);
 void check_nms_of_many(Trial& trial);
+void check_merging(Trial& trial);
 void check_soft_nms(Trial& trial);
 void check_rotated_iou(Trial& trial);
 void check_rotated_nms(Trial& trial);

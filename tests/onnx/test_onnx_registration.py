@@ -16,6 +16,7 @@ BOXES, SCORES = clustered(30, rng()), torch.rand(30, generator=rng())
 REFUSED = {
     "linear_assignment": lambda boxes, _: ops.linear_assignment(boxes[None]),
     "match_anchors": lambda boxes, _: ops.match_anchors(boxes[:3, :4], boxes[:, :4], 0.7, 0.3),
+    "merge_boxes": lambda boxes, scores: ops.merge_boxes(boxes[:, :4], scores, 0.5),
     "soft_nms": lambda boxes, scores: ops.soft_nms(boxes[:, :4], scores),
     "box_iou of rotated boxes": lambda boxes, _: ops.box_iou(boxes, boxes, fmt="cxcywhr"),
     "nms of rotated boxes": lambda boxes, scores: ops.nms(boxes, scores, 0.5, fmt="cxcywhr"),

@@ -36,6 +36,7 @@ class EveryOp(nn.Module):
         others, turned_others = boxes.flip(0) * 1.01, turned * 1.01
         index, label, count = ops.nms_padded(boxes[None], scores[None], 0.5, labels=labels[None], max_det=4)
         soft_index, soft_scores = ops.soft_nms(boxes, scores, labels, method="linear")
+        merged, merged_scores, merged_index = ops.merge_boxes(boxes, scores, 0.3, labels)
         corners = ops.box_convert(turned, "cxcywhr", "xyxyxyxy")
         levels = {"fine": features, "coarse": features[:, :, ::2, ::2]}
         image_shapes = [(16 * features.shape[2], 16 * features.shape[3])]
@@ -64,8 +65,14 @@ class EveryOp(nn.Module):
             "complete_box_iou_loss": ops.complete_box_iou_loss(boxes, others, "mean"),
             "nms": ops.nms(boxes, scores, 0.5),
             "nms rotated": ops.nms(corners, scores, 0.5, fmt="xyxyxyxy", overlap="smaller"),
-            "batched_nms": ops.batched_nms(boxes, scores, labels / 4, 0.3, overlap="diou"),
+            "batched_nms": ops.batched_nms(boxes, scores, labels / 4, 0.3, overlap="diou", exponent=0.6),
             "nms_padded": torch.cat([index[0], label[0], count]),
+            "nms_padded by DIoU": ops.nms_padded(
+                boxes[None], scores[None], 0.3, overlap="diou", exponent=0.6
+            )[0],
+            "merge_boxes": merged,
+            "merge_boxes scores": merged_scores,
+            "merge_boxes index": merged_index,
             "soft_nms": soft_index,
             "soft_nms scores": soft_scores,
             "match_anchors": ops.match_anchors(others[:2], boxes, 0.7, 0.3, True),

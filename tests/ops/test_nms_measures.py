@@ -98,6 +98,23 @@ class TestManyBoxes:
         assert 512 < assert_greedy(device, boxes, g, threshold, "cxcywhr", "iou", classes) < len(boxes)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("threshold", [0, 0.5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("angles", [[30], [45], [20, 110, -33], [10, 12, 14, 16, 90]], ids=str)
+def test_long_parallel_boxes(device, angles, dtype, threshold):
+    """The CPU kernel measures each family of them along its own axes. Many just touch their neighbours."""
+    g, n = rng(), 2500
+    family = torch.randint(len(angles), (n,), generator=g)
+    degrees = torch.tensor(angles, dtype=torch.float64)[family]
+    across = 0.5 * torch.randint(4000 // len(angles), (n,), generator=g)
+    centres = across[:, None] * torch.stack([degrees.deg2rad().sin(), degrees.deg2rad().cos()], 1)
+    sizes = torch.tensor([200.0, 1]) * torch.randint(1, 3, (n, 2), generator=g)
+    degrees[::7] += 0.01 * torch.randn(len(degrees[::7]), generator=g)
+    boxes = torch.cat([centres + 900 * family[:, None], sizes, degrees[:, None]], 1).to(dtype)
+    assert 512 < assert_greedy(device, boxes, g, threshold, "cxcywhr", "iou", 1) < n
+
+
 @pytest.mark.parametrize(("n", "threshold"), [(60, 0.3), (1100, 0.7)])
 def test_rotated_boxes_by_the_smaller_area(device, n, threshold):
     """The reference's matrix differs in the last bit, which in float64 decides nothing."""
@@ -180,7 +197,8 @@ def test_a_bad_exponent(device, module, overlap, exponent):
 
 def test_exp_and_pow_are_torchs_within_rounding():
     x = torch.cat([-(10 ** torch.linspace(-20, 3, 5000, dtype=torch.float64)), floats([0, -INF])])
-    assert_close(exp_of_negative(x), x.exp(), rtol=5e-16, atol=1e-323)
+    assert_close(exp_of_negative(x), x.exp(), rtol=2**-51, atol=1e-323)
+    assert_close(exp_of_negative(x.float()).double(), x.float().double().exp(), rtol=2**-23, atol=2**-149)
     for exponent in (1e-3, 0.6, 7):
         assert_close(power_of_fraction(x.exp(), exponent), x.exp() ** exponent, rtol=1e-14, atol=1e-16)
 

@@ -72,7 +72,24 @@ def partly_degenerate(n, g):
     return inputs.spoil(aerial(n, g), g, [inputs.NAN, inputs.INF, 0.0, -3e38, 3e38], share=0.05)
 
 
+def sparse(n, g):
+    """Most boxes overlap nothing, so the CPU kernel sets them aside."""
+    objects = inputs.scattered(n - n // 20, g, canvas=30_000)
+    return inputs.spoil(
+        torch.cat([objects, inputs.around(objects, n // 20, g)]), g, [inputs.NAN], share=0.001
+    )
+
+
+def sparse_in_one_column(n, g):
+    """Too many lie above one another for the CPU kernel's sweep from left to right."""
+    boxes = row_of_boxes(n)[:, [1, 0, 3, 2]]
+    boxes[1::50] = inputs.around(boxes, len(boxes[1::50]), g)
+    return boxes
+
+
 SCENES = [
+    sparse,
+    sparse_in_one_column,
     aerial,
     crowded,
     many_decades,
@@ -106,7 +123,7 @@ def test_every_scene_at_every_threshold(device, scene, threshold):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("scene", [aerial, many_decades, thin, tiling, partly_degenerate])
+@pytest.mark.parametrize("scene", [aerial, sparse, many_decades, thin, tiling, partly_degenerate])
 def test_float64_boxes_follow_their_own_iou_matrix(device, scene):
     g = rng()
     boxes, scores = scene(2000, g).double().to(device), torch.arange(2000.0, device=device).flip(0)

@@ -74,6 +74,7 @@ def native_calls(device, dtype=torch.float32, last=False):
             (scores.float(), turned, turned[:, :3] + 1),
         ),
         "nms rotated": (native.nms.default, (turned[0], scores[0, :, 0], None, 0.3, 3, 2)),
+        "merge_boxes": (native.merge_boxes.default, (boxes[0], scores[0, :, 0], labels[0], 0.3, 2, True)),
         "soft_nms_scores": (
             native.soft_nms_scores.default,
             (boxes[0], scores[0, :, 0], labels[0], True, 0.5, 0.3, 0.2),
@@ -194,6 +195,7 @@ def test_a_graph_traced_for_inference_can_be_trained(device):
         lambda boxes, scores, labels: ops.batched_nms(boxes, scores, labels.float(), 0.5, overlap="diou"),
         lambda boxes, scores, _: ops.nms(torch.cat([boxes, scores[:, None]], 1), scores, 0.9, "xywhr"),
         lambda *candidates: ops.soft_nms(*candidates)[0],
+        lambda boxes, scores, labels: ops.merge_boxes(boxes, scores, 0.5, labels),
         lambda boxes, scores, _: ops.nms_padded(boxes[None], scores[None], 0.5)[0],
         lambda boxes, *_: ops.match_anchors(boxes[:1], boxes, 0.5, 0.5),
         lambda boxes, *_: ops.generalized_box_iou(boxes, boxes[None]),

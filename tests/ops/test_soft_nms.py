@@ -11,9 +11,11 @@ from torch.testing import assert_close
 
 from pydet import ops
 from pydet.ops import reference
+from pydet.ops.reference.exponential import exp_of_negative
 
 from . import inputs
 from .inputs import INF, NAN, floats, rng
+from .test_nms_scenes import SCENES
 
 each_module = pytest.mark.parametrize("module", [ops, reference])
 each_method = pytest.mark.parametrize("method", ["linear", "gaussian"])
@@ -33,7 +35,7 @@ def assert_equals_the_loop(
     if method == "linear":
         decay = torch.where(iou > iou_threshold, 1 - iou, 1).numpy()
     else:
-        decay = (-iou * iou / torch.tensor(0.4, dtype=dtype)).double().exp().to(dtype).numpy()
+        decay = exp_of_negative(-iou * iou / torch.tensor(0.4, dtype=dtype)).numpy()
     left, index, lowered = scores.to(dtype, copy=True).numpy(), [], []
     while (alive := left > left.dtype.type(score_threshold)).any():
         index.append(best := int(np.where(alive, left, 0).argmax()))
@@ -42,7 +44,7 @@ def assert_equals_the_loop(
             left = np.where(alive, left * decay[best], 0)
         left[best] = 0
     assert got[0].tolist() == index
-    assert_close(got[1].cpu(), torch.tensor(lowered, dtype=dtype), rtol=16 * np.finfo(float).eps, atol=0)
+    assert_close(got[1].cpu(), torch.tensor(lowered, dtype=dtype), rtol=0, atol=0)
     return len(index)
 
 
@@ -90,6 +92,15 @@ def test_many_boxes(device, method, classes, dtype):
     boxes, scores = inputs.clustered(700, g).to(dtype), torch.randint(1, 100, (700,), generator=g) / 100
     labels = torch.randint(classes, (700,), generator=g) if classes > 1 else None
     assert 100 < assert_equals_the_loop(device, boxes, scores, labels, method, 0.3, 0.05) < 700
+
+
+@pytest.mark.large
+@each_method
+@pytest.mark.parametrize("scene", SCENES)
+def test_scenes_that_shape_the_cpu_kernels_tree(device, method, scene):
+    g = rng()
+    scores = torch.randint(1, 5, (600,), generator=g) / 4
+    assert assert_equals_the_loop(device, scene(600, g), scores, None, method, 0.1, 0.01) > 1
 
 
 @each_module

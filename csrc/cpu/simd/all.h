@@ -7,6 +7,7 @@
 #include "cpu/simd/focal.h"
 #include "cpu/simd/iou.h"
 #include "cpu/simd/match.h"
+#include "cpu/simd/merging.h"
 #include "cpu/simd/nms.h"
 #include "cpu/simd/paired.h"
 #include "cpu/simd/roi_align.h"
@@ -24,6 +25,7 @@
   PYDET_PROBLEM(IouForward) \
   PYDET_PROBLEM(LinearAssignment) \
   PYDET_PROBLEM(Match) \
+  PYDET_PROBLEM(Merge) \
   PYDET_PROBLEM(Nms) \
   PYDET_PROBLEM(PairedBackward) \
   PYDET_PROBLEM(PairedForward) \

@@ -7,8 +7,10 @@
 namespace pydet::cpu {
 namespace {
 
-[[maybe_unused]] PYDET_INLINE Vec<double> low_bits_as_exponent(Vec<double> value) {
-  return Vec<double>(Vec<double>::Native(NativeVector<uint64_t>::type(value.lanes) << 52));
+template <class T>
+PYDET_INLINE Vec<T> low_bits_as_exponent(Vec<T> value) {
+  using Bits = typename NativeVector<BitsOf<T>>::type;
+  return Vec<T>(typename Vec<T>::Native(Bits(value.lanes) << kMantissaBits<T>));
 }
 
 // Out of line, so that it does not crowd the loops of plain NMS.

@@ -3,32 +3,54 @@
 
 #include "cpu/simd/nms_candidates.h"
 #include "cpu/simd/nms_greedy.h"
+#include "cpu/simd/nms_isolated.h"
 
 namespace pydet::cpu {
 namespace {
 
-// Sets kept[rank] for the survivors among `size` ranks of one group, which rank_of lists in rising order.
-template <template <class> class Shape, class T, class RankOf>
-void suppress_group(const Nms& problem, int64_t image, const uint32_t* order, int64_t size, RankOf rank_of,
-                    uint8_t* kept) {
-  if (size == 1) return void(kept[rank_of(0)] = 1);
-  const Buffer<Shape<Vec<T>>> boxes(blocks_for<T>(size));
-  const auto box_of = [&](int64_t i) { return problem.box_of(order[rank_of(i)]); };
-  gather_boxes(problem.boxes, image, problem.format, size, box_of, boxes.data());
-  suppress_greedily(boxes.data(), size, SuppressionRule<T>(problem), problem.max_det,
-                    [&](int64_t i) { kept[rank_of(i)] = 1; });
+// Keeps the boxes without a rival, moves the others to the front, and returns how many of those there are.
+template <class T>
+int64_t keep_isolated(BoxBlock<T>* boxes, uint32_t* ranks, int64_t size, SuppressionRule<T> rule,
+                      uint8_t* kept) {
+  constexpr int64_t kLeastWorthSorting = 128;
+  if (size < kLeastWorthSorting || !looks_sparse(boxes, size)) return size;
+  const Buffer<uint8_t> has_rival(size);
+  if (!find_rivals(boxes, size, rule, has_rival.data())) return size;
+  int64_t left = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    kept[ranks[i]] = !has_rival[i];
+    if (has_rival[i]) set_box(boxes, left, box_at(boxes, i)), ranks[left++] = ranks[i];
+  }
+  return left;
+}
+
+// `ranks` lists one group in rising order, and is used up.
+template <template <class> class Shape, class T>
+void suppress_group(const Nms& problem, int64_t image, const uint32_t* order, uint32_t* ranks, int64_t size,
+                    Shape<Vec<T>>* boxes, Verdicts verdicts) {
+  verdicts.ranks = ranks;
+  if (size == 1) return verdicts.keep(0);
+  const auto box_of = [&](int64_t i) { return problem.box_of(order[ranks[i]]); };
+  gather_boxes(problem.boxes, image, problem.format, size, box_of, boxes);
+  const SuppressionRule<T> rule(problem);
+  if constexpr (std::is_same_v<Shape<T>, Box<T>>)
+    size = keep_isolated(boxes, ranks, size, rule, verdicts.kept);
+  suppress_greedily(boxes, size, rule, problem.max_det, verdicts);
 }
 
 template <template <class> class Shape, class T>
-void suppress_ranked(const Nms& problem, int64_t image, const uint32_t* order, int64_t size, uint8_t* kept) {
-  std::fill_n(kept, size, 0);
-  if (!problem.has_classes()) {
-    return suppress_group<Shape, T>(problem, image, order, size, [](int64_t i) { return i; }, kept);
-  }
+void suppress_ranked(const Nms& problem, int64_t image, const uint32_t* order, int64_t size,
+                     Verdicts verdicts) {
+  Buffer<uint32_t> ranks;
+  Buffer<Shape<Vec<T>>> boxes;
+  const auto suppress = [&](int64_t members, auto rank_of) {
+    ranks.reserve(members), boxes.reserve(blocks_for<T>(members));
+    for (int64_t i = 0; i < members; ++i) ranks[i] = uint32_t(rank_of(i));
+    suppress_group<Shape, T>(problem, image, order, ranks.data(), members, boxes.data(), verdicts);
+  };
+  if (!problem.has_classes()) return suppress(size, [](int64_t i) { return i; });
   const auto label_of = [&](int64_t rank) { return problem.label_of(image, order[rank]); };
-  for_each_group(size, label_of, Threads{}, [&](Group group) {
-    suppress_group<Shape, T>(problem, image, order, group.size, group, kept);
-  });
+  for_each_group(size, label_of, Threads{}, [&](Group group) { suppress(group.size, group); });
 }
 
 // Replaces candidates in index order with their survivors in rank order, and returns how many those are.
@@ -39,12 +61,17 @@ int64_t keep_survivors(const Nms& problem, int64_t image, Item* items, int64_t s
   const Buffer<uint32_t> order(size);
   std::transform(ranked, ranked + size, order.data(), [](const Item& item) { return item.index; });
   const Buffer<uint8_t> kept(size);
+  std::fill_n(kept.data(), size, 0);
+  const Buffer<uint32_t> suppressors(problem.owner ? size : 0);
   with_precision(problem.boxes.is_double(), [&](auto real) {
     using T = decltype(real);
     const auto suppress =
         problem.format == BoxFormat::Cxcywhr ? suppress_ranked<RotatedBox, T> : suppress_ranked<Box, T>;
-    suppress(problem, image, order.data(), size, kept.data());
+    suppress(problem, image, order.data(), size, Verdicts{kept.data(), suppressors.data(), nullptr});
   });
+  // Owners are boxes for now, since their places in the result are not known yet.
+  for (int64_t rank = 0; problem.owner && rank < size; ++rank)
+    problem.owner[order[rank]] = order[kept[rank] ? rank : suppressors[rank]];
 
   int64_t count = 0;
   for (int64_t rank = 0; rank < size; ++rank) {
@@ -106,11 +133,18 @@ int64_t suppress_image(const Nms& problem, int64_t image, int64_t* out, const Th
   }
 }
 
+void renumber_owners(const Nms& problem) {
+  const Buffer<uint32_t> place_of(problem.candidates());
+  for (int64_t place = 0; place < *problem.count; ++place) place_of[problem.index[place]] = uint32_t(place);
+  for (int64_t box = 0; box < problem.candidates(); ++box) problem.owner[box] = place_of[problem.owner[box]];
+}
+
 void run(const Nms& problem, const Threads& threads) {
   const auto suppress = problem.scores.is_double() ? suppress_image<double> : suppress_image<float>;
   threads.for_each_job(problem.boxes.size[0], problem.candidates(), [&](int64_t image, const Threads& inner) {
     int64_t* const index = problem.index + image * problem.max_det;
     const int64_t count = problem.count[image] = suppress(problem, image, index, inner);
+    if (problem.owner) renumber_owners(problem);
     if (!problem.label) return;
     int64_t* const label = problem.label + image * problem.max_det;
     for (int64_t i = 0; i < problem.max_det; ++i) {

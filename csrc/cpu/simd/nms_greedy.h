@@ -10,22 +10,26 @@ namespace {
 // can be, the scan still runs for a while, since it often shows that they will not.
 constexpr int64_t kFewKept = 512;
 
+// The position among `kept` of the first that suppresses the box, or -1.
 template <template <class> class Shape, class T>
-PYDET_INLINE bool is_suppressed(const Shape<T>& box, const Shape<Vec<T>>* kept, int64_t blocks,
-                                SuppressionRule<T> rule) {
+PYDET_INLINE int64_t first_suppressor(const Shape<T>& box, const Shape<Vec<T>>* kept, int64_t blocks,
+                                      SuppressionRule<T> rule) {
   const Shape<Vec<T>> candidate = broadcast(box);
-  for (const Shape<Vec<T>>* const end = kept + blocks; kept < end; kept += 2) {
-    if (any(rule.suppresses(kept[0], candidate) | rule.suppresses(kept[1], candidate))) return true;
+  for (int64_t block = 0; block < blocks; block += 2) {
+    const auto first = rule.suppresses(kept[block], candidate),
+               second = rule.suppresses(kept[block + 1], candidate);
+    if (!any(first | second)) continue;
+    return block * kBlockSize<T> + __builtin_ctz(bits(first) | bits(second) << kBlockSize<T>);
   }
-  return false;
+  return -1;
 }
 
-// Calls keep(i) for each of the first `limit` survivors.
-template <template <class> class Shape, class T, class Keep>
+// Stops after `limit` survivors.
+template <template <class> class Shape, class T>
 void suppress_greedily(const Shape<Vec<T>>* boxes, int64_t size, SuppressionRule<T> rule, int64_t limit,
-                       Keep keep) {
+                       Verdicts verdicts) {
   if (rule.threshold >= 1) {
-    for (int64_t i = 0; i < minimum(size, limit); ++i) keep(i);
+    for (int64_t i = 0; i < minimum(size, limit); ++i) verdicts.keep(i);
     return;
   }
 
@@ -33,19 +37,24 @@ void suppress_greedily(const Shape<Vec<T>>* boxes, int64_t size, SuppressionRule
   const int64_t scan_limit =
       minimum(size, limit) <= kFewKept ? limit : clamp<int64_t>(size / 8, 64, kFewKept / 2);
   Shape<Vec<T>> kept[kFewKept / kBlockSize<T>];
+  uint32_t survivors[kFewKept];
   int64_t count = 0, i = 0;
   for (; i < size && count < scan_limit; ++i) {
     const Shape<T> box = box_at(boxes, i);
-    if (is_suppressed(box, kept, blocks_for<T>(count), rule)) continue;
+    if (const int64_t found = first_suppressor(box, kept, blocks_for<T>(count), rule); found >= 0) {
+      if (verdicts.suppressors) verdicts.drop(i, survivors[found]);
+      continue;
+    }
     if (count % kPair == 0) kept[count / kBlockSize<T>] = kept[count / kBlockSize<T> + 1] = {};
-    set_box(kept, count++, box);
-    keep(i);
+    set_box(kept, count, box);
+    survivors[count++] = uint32_t(i);
+    verdicts.keep(i);
   }
   if (i == size || count == limit) return;
 
-  CandidateGrid<Shape, T> grid(boxes, i, size, rule);
-  for (int64_t k = 0; k < count; ++k) grid.strike_overlapping(box_at(kept, k));
-  grid.settle(limit - count, keep);
+  CandidateGrid<Shape, T> grid(boxes, i, size, rule, verdicts);
+  for (int64_t k = 0; k < count; ++k) grid.strike_overlapping(survivors[k]);
+  grid.settle(limit - count);
 }
 
 }  // namespace

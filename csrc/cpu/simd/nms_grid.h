@@ -4,12 +4,14 @@
 // centres are at most (w1 + w2) / 2 * (1 - t) / (1 + t) apart. So candidates are split into levels by width
 // and height, and each level is a grid of centres whose cells suit its boxes. Rows of cells are hashed into
 // a table of the level's size, so empty space and outliers cost nothing. The index only chooses which
-// boxes to test: the test itself is the exact one.
+// boxes to test: the test itself is the exact one. Rotated boxes are split by direction too.
 #pragma once
 
 #include "common/suppression.h"
 #include "cpu/simd/box_blocks.h"
 #include "cpu/simd/exponential.h"
+#include "cpu/simd/nms_frames.h"
+#include "cpu/simd/nms_verdicts.h"
 
 namespace pydet::cpu {
 namespace {
@@ -17,11 +19,13 @@ namespace {
 template <template <class> class Shape, class T>
 class CandidateGrid {
   using Block = Shape<Vec<T>>;
+  static constexpr bool kIsRotated = std::is_same_v<Shape<T>, RotatedBox<T>>;
 
  public:
   // Indexes boxes [begin, end).
-  CandidateGrid(const Block* boxes, int64_t begin, int64_t end, SuppressionRule<T> rule)
+  CandidateGrid(const Block* boxes, int64_t begin, int64_t end, SuppressionRule<T> rule, Verdicts verdicts)
       : rule_(rule),
+        verdicts_(verdicts),
         least_ratio_(least_iou_of_bounds(rule)),
         most_ratio_(least_ratio_ > 0 ? 1 / least_ratio_ : kInfinity<double>),
         reach_scale_(0.5 * (1 - least_ratio_) / (1 + least_ratio_) * (1 + kRoundingMargin)),
@@ -33,17 +37,16 @@ class CandidateGrid {
     sort_into_cells();
   }
 
-  void strike_overlapping(const Shape<T>& box) {
+  void strike_overlapping(int64_t kept) {
     ranges_.clear();
-    find_neighbours(box);
+    find_neighbours(box_at(boxes_, kept));
     fetch_ranges();
-    strike(box, 0, ranges_.size());
+    strike(kept, 0, ranges_.size());
   }
 
-  // Calls keep(i) for each of the first `limit` candidates that nothing before it strikes out. Neighbours are
+  // Keeps the first `limit` candidates that nothing before it strikes out. Neighbours are
   // looked up for several candidates before any is settled, so that their cache misses overlap.
-  template <class Keep>
-  void settle(int64_t limit, Keep keep) {
+  void settle(int64_t limit) {
     constexpr int kBatch = 16;
     for (int64_t next = begin_; next < end_ && limit > 0;) {
       int64_t batch[kBatch];
@@ -58,8 +61,8 @@ class CandidateGrid {
 
       for (int k = 0; k < size && limit > 0; ++k) {
         if (is_struck(batch[k])) continue;
-        strike(box_at(boxes_, batch[k]), first_range[k], first_range[k + 1]);
-        keep(batch[k]), --limit;
+        strike(batch[k], first_range[k], first_range[k + 1]);
+        verdicts_.keep(batch[k]), --limit;
       }
     }
   }
@@ -72,10 +75,6 @@ class CandidateGrid {
 
   struct Range {
     uint32_t begin, end;
-  };
-
-  struct Extent {
-    double centre, side;
   };
 
   struct Axis {
@@ -93,9 +92,15 @@ class CandidateGrid {
   };
 
   struct Level {
+    Frame frame;
     Axis x, y;
     int64_t boxes = 0, first_cell = 0;
     int table_bits = 0;
+
+    PYDET_INLINE void include(const Shape<T>& box) {
+      const auto [along_x, along_y] = frame.extents(box);
+      x.include(along_x.side), y.include(along_y.side), ++boxes;
+    }
 
     PYDET_INLINE int64_t cells() const { return int64_t{1} << table_bits; }
 
@@ -107,11 +112,10 @@ class CandidateGrid {
 
   // The t above. DIoU is never more than IoU; otherwise all that is known is that the upright bounds overlap.
   static double least_iou_of_bounds(SuppressionRule<T> rule) {
-    const bool bounded = std::is_same_v<Shape<T>, Box<T>> && rule.kind != OverlapKind::Smaller;
+    const bool bounded = !kIsRotated && rule.kind != OverlapKind::Smaller;
     return bounded ? maximum(double(rule.threshold) - kRoundingMargin, 0.0) : 0;
   }
 
-  PYDET_INLINE static Extent extent(double low, double high) { return {0.5 * (low + high), high - low}; }
   PYDET_INLINE static int64_t exponent(double side) { return int64_t(bit_cast<uint64_t>(side) >> 52); }
 
   PYDET_INLINE bool is_comparable(const Axis& axis, double side) const {
@@ -127,33 +131,60 @@ class CandidateGrid {
     return {axis.cell(box.centre - distance), axis.cell(box.centre + distance)};
   }
 
+  // A direction class, and the binary exponents of the sides along that direction's axes.
+  PYDET_INLINE std::array<int64_t, 3> form_of(const Shape<T>& box) const {
+    if constexpr (kIsRotated) {
+      if (const int direction = direction_class(box); direction && common_directions_ >> direction & 1)
+        return {direction, exponent(2 * box.half_width), exponent(2 * box.half_height)};
+    }
+    return {0, exponent(box.x2 - box.x1), exponent(box.y2 - box.y1)};
+  }
+
   // Leaves each box's level in place_. Boxes without area overlap nothing, and get none.
   void assign_levels() {
     // The middle class is centred on the typical box, so that an ordinary scene has one large level.
-    int64_t typical_x = 0, typical_y = 0, sampled = 0;
+    if constexpr (kIsRotated) common_directions_ = common_directions(boxes_, begin_, end_);
+    constexpr int kDirections = kIsRotated ? kDirectionClasses : 1;
+    struct {
+      int64_t x = 0, y = 0, sampled = 0;
+    } typical[kDirections];
     for (int64_t i = begin_; i < end_; i += 1 + (end_ - begin_) / 64) {
-      const Box<T> box = box_at(boxes_, i);
+      const Shape<T> box = box_at(boxes_, i);
       if (!(box.area > 0)) continue;
-      typical_x += exponent(box.x2 - box.x1), typical_y += exponent(box.y2 - box.y1), ++sampled;
+      const auto [direction, x, y] = form_of(box);
+      typical[direction].x += x, typical[direction].y += y, ++typical[direction].sampled;
     }
-    if (sampled > 0) typical_x /= sampled, typical_y /= sampled;
-    const auto size_class = [](double side, int64_t typical) {
-      return clamp<int64_t>(exponent(side) - typical + 2 * kSizeClasses - 1, 0, 4 * kSizeClasses - 1) / 4;
+    for (auto& sums : typical) {
+      if (sums.sampled > 0) sums.x /= sums.sampled, sums.y /= sums.sampled;
+    }
+    const auto size_class = [](int64_t from_typical) {
+      return clamp<int64_t>(from_typical + 2 * kSizeClasses - 1, 0, 4 * kSizeClasses - 1) / 4;
     };
 
-    std::array<uint32_t, kSizeClasses * kSizeClasses> level_of_class;
+    std::array<uint32_t, kDirections * kSizeClasses * kSizeClasses> level_of_class;
     level_of_class.fill(kNoLevel);
     for (int64_t i = begin_; i < end_; ++i) {
-      const Box<T> box = box_at(boxes_, i);
+      const Shape<T> box = box_at(boxes_, i);
       place_[i - begin_] = kNoLevel;
       if (!(box.area > 0)) continue;
-      const double width = extent(box.x1, box.x2).side, height = extent(box.y1, box.y2).side;
-      uint32_t& index =
-          level_of_class[size_class(height, typical_y) * kSizeClasses + size_class(width, typical_x)];
+      const auto [direction, x, y] = form_of(box);
+      const int64_t row = direction * kSizeClasses + size_class(y - typical[direction].y);
+      uint32_t& index = level_of_class[row * kSizeClasses + size_class(x - typical[direction].x)];
       if (index == kNoLevel) index = uint32_t(levels_.size()), levels_.emplace_back();
-      Level& level = levels_[index];
-      level.x.include(width), level.y.include(height), ++level.boxes;
       place_[i - begin_] = index;
+      if constexpr (kIsRotated) {
+        if (direction) levels_[index].frame.include(box);
+      } else {
+        levels_[index].include(box);
+      }
+    }
+
+    // Rotated boxes can be measured only once their level's axes are known.
+    if constexpr (kIsRotated) {
+      for (Level& level : levels_) level.frame.finish();
+      for (int64_t i = begin_; i < end_; ++i) {
+        if (place_[i - begin_] != kNoLevel) levels_[place_[i - begin_]].include(box_at(boxes_, i));
+      }
     }
   }
 
@@ -178,10 +209,9 @@ class CandidateGrid {
     for (int64_t i = 0; i < size; ++i) {
       int64_t cell = no_cell;
       if (place_[i] != kNoLevel) {
-        const Box<T> box = box_at(boxes_, begin_ + i);
         const Level& level = levels_[place_[i]];
-        cell = level.first_cell + level.cell(level.y.cell(extent(box.y1, box.y2).centre),
-                                             level.x.cell(extent(box.x1, box.x2).centre));
+        const auto [x, y] = level.frame.extents(box_at(boxes_, begin_ + i));
+        cell = level.first_cell + level.cell(level.y.cell(y.centre), level.x.cell(x.centre));
       }
       place_[i] = uint32_t(cell);
     }
@@ -197,6 +227,9 @@ class CandidateGrid {
       prefetch_block(place_[minimum(i + 16, size - 1)]);
       set_box(sorted_.data(), place_[i], box_at(boxes_, begin_ + i));
     }
+    if (!verdicts_.suppressors) return;
+    candidate_at_.reserve(size);
+    for (int64_t i = 0; i < size; ++i) candidate_at_[place_[i]] = uint32_t(begin_ + i);
   }
 
   PYDET_INLINE void prefetch_block(uint32_t place) const {
@@ -211,10 +244,10 @@ class CandidateGrid {
   }
 
   // Adds to ranges_ the cells in which `box` may suppress something.
-  PYDET_INLINE void find_neighbours(const Box<T>& box) {
+  PYDET_INLINE void find_neighbours(const Shape<T>& box) {
     if (!(box.area > 0)) return;
-    const Extent x = extent(box.x1, box.x2), y = extent(box.y1, box.y2);
     for (const Level& level : levels_) {
+      const auto [x, y] = level.frame.extents(box);
       if (!is_comparable(level.x, x.side) || !is_comparable(level.y, y.side)) continue;
       const auto add = [&](int64_t first, int64_t last) {
         ranges_.push_back({uint32_t(level.first_cell + first), uint32_t(level.first_cell + last)});
@@ -243,8 +276,9 @@ class CandidateGrid {
   }
 
   // Whole blocks are tested. That is harmless: their other boxes are candidates too.
-  PYDET_INLINE void strike(const Shape<T>& box, size_t first_range, size_t end_range) {
-    const Block kept = broadcast(box);
+  PYDET_INLINE void strike(int64_t survivor, size_t first_range, size_t end_range) {
+    const Block kept = broadcast(box_at(boxes_, survivor));
+    const bool records = verdicts_.suppressors;
     const Block* const sorted = sorted_.data();
     uint8_t* const struck = struck_.data();
     const SuppressionRule<T> rule = rule_;
@@ -252,21 +286,29 @@ class CandidateGrid {
       const Range range = ranges_[i];
       if (range.begin == range.end) continue;
       for (uint32_t block = range.begin / kBlockSize<T>; block <= (range.end - 1) / kBlockSize<T>; ++block) {
-        struck[block] |= bits(rule.suppresses(kept, sorted[block]));
+        const unsigned hits = bits(rule.suppresses(kept, sorted[block]));
+        if (__builtin_expect(records, false)) {
+          for (unsigned fresh = hits & ~struck[block]; fresh;)
+            verdicts_.drop(candidate_at_[block * kBlockSize<T> + pop_lane(fresh)], survivor);
+        }
+        struck[block] |= hits;
       }
     }
   }
 
   const SuppressionRule<T> rule_;
+  const Verdicts verdicts_;
   const double least_ratio_, most_ratio_, reach_scale_;
   const Block* const boxes_;
   const int64_t begin_, end_;
+  uint32_t common_directions_ = 0;
   std::vector<Level> levels_;
   std::vector<Range> ranges_;
-  Buffer<uint32_t> place_;   // of each candidate in sorted_
-  Buffer<uint32_t> starts_;  // of each cell in sorted_
-  Buffer<Block> sorted_;     // by level and cell
-  Buffer<uint8_t> struck_;   // a bit for each box of sorted_
+  Buffer<uint32_t> place_;         // of each candidate in sorted_
+  Buffer<uint32_t> starts_;        // of each cell in sorted_
+  Buffer<Block> sorted_;           // by level and cell
+  Buffer<uint8_t> struck_;         // a bit for each box of sorted_
+  Buffer<uint32_t> candidate_at_;  // the inverse of place_, if suppressors are wanted
 };
 
 }  // namespace

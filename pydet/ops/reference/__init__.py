@@ -9,6 +9,7 @@ from pydet.ops.reference.bipartite import linear_assignment
 from pydet.ops.reference.focal import sigmoid_focal_loss
 from pydet.ops.reference.iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
 from pydet.ops.reference.matching import match_anchors
+from pydet.ops.reference.merging import merge_boxes
 from pydet.ops.reference.paired import (
     complete_box_iou_loss,
     distance_box_iou_loss,
@@ -34,6 +35,7 @@ __all__ = [
     "generalized_box_iou_loss",
     "linear_assignment",
     "match_anchors",
+    "merge_boxes",
     "multiscale_roi_align",
     "nms",
     "nms_padded",

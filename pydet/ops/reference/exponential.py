@@ -5,19 +5,20 @@ import math
 import torch
 from torch import Tensor
 
-_LN_2_HIGH, _LN_2_LOW = float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")
-
 
 def exp_of_negative(x: Tensor) -> Tensor:
-    """`x.exp()` for float64 values of at most 0, as 2**k times Taylor's series of the rest."""
-    x = x.clamp(min=-746)
-    rounder = 1.5 * 2**52 + 1023 + 64
+    """`x.exp()` for float32 or float64 values of at most 0, as 2**k times Taylor's series of the rest."""
+    is_float = x.dtype == torch.float32
+    mantissa_bits, bias, integers = (23, 127, torch.int32) if is_float else (52, 1023, torch.int64)
+    x = x.clamp(min=-104 if is_float else -746)
+    rounder = 1.5 * 2**mantissa_bits + bias + 64
     k = (x * 1.4426950408889634 + rounder) - rounder
-    rest = (x - k * _LN_2_HIGH) - k * _LN_2_LOW
+    rest = (x - k * float.fromhex("0x1.62e4p-1")) - k * 1.4286068203094173e-6  # ln 2, in two parts
     series = torch.zeros_like(x)
-    for n in range(13, -1, -1):
-        series = series * rest + 1 / math.factorial(n)
-    return series * (k.long() + 1023 + 64 << 52).view(torch.float64) * 2.0**-64
+    for n in range(6 if is_float else 12, 0, -2):
+        series = series * (rest * rest) + (1 / math.factorial(n) + rest * (1 / math.factorial(n + 1)))
+    power_of_two = ((k.to(integers) + bias + 64) << mantissa_bits).view(x.dtype)
+    return ((series * (rest * rest) + rest) + 1) * power_of_two * 2.0**-64
 
 
 def power_of_fraction(base: Tensor, exponent: float) -> Tensor:

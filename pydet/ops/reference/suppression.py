@@ -10,7 +10,7 @@ from torch import Tensor
 from pydet.ops import _codes
 from pydet.ops._arguments import arithmetic_dtype, as_float, position_among
 from pydet.ops._formats import is_rotated, to_corners
-from pydet.ops.reference.exponential import power_of_fraction
+from pydet.ops.reference.exponential import exp_of_negative, power_of_fraction
 from pydet.ops.reference.iou import box_iou, clamp_coordinates, distance_box_iou, intersection_over_smaller
 
 Measure = Callable[[Tensor, Tensor], Tensor]
@@ -96,7 +96,10 @@ def soft_nms(
         waiting = waiting[waiting != best]
         rivals = waiting if labels is None else waiting[labels[waiting] == labels[best]]
         iou = box_iou(boxes[best, None], boxes[rivals])[0]
-        scores[rivals] *= (-iou.square() / sigma).exp() if gaussian else 1 - iou * (iou > iou_threshold)
+        if gaussian:
+            scores[rivals] *= exp_of_negative(-iou.square() / sigma).where(iou > 0, 1)
+        else:
+            scores[rivals] *= 1 - iou * (iou > iou_threshold)
         waiting = waiting[scores[waiting] > score_threshold]
     index = torch.tensor(kept, dtype=torch.int64, device=boxes.device)
     return index, scores[index]
