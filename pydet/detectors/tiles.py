@@ -120,8 +120,7 @@ def _touching(first: Detections, second: Detections) -> tuple[Tensor, ...]:
 def _agreement(first: Detections, second: Detections, area: Tensor) -> Tensor:
     """Row by row: the IoU within `area` [N,4] if `second` can show `first`'s object, and otherwise 0."""
     low, high = area[:, :2].repeat(1, 2), area[:, 2:].repeat(1, 2)
-    clipped = (some.boxes.clamp(low, high).split(_AT_ONCE) for some in (first, second))
-    overlap = torch.cat([ops.box_iou(*both).diagonal().clone() for both in zip(*clipped, strict=True)])
+    overlap = ops.paired_box_iou(first.boxes.clamp(low, high), second.boxes.clamp(low, high))
     return overlap.where(
         (overlap > _SAME_OBJECT_IOU) & (second.scores > _SAME_OBJECT_SCORE * first.scores), 0
     )
