@@ -149,6 +149,7 @@ void expect_merged(const Inputs& inputs, const Nms& nms, const Merge& merge, con
         outermost = k < 2 ? std::min(outermost, corner) : std::max(outermost, corner);
         sum += weight * corner, weights += weight, largest = std::max(largest, std::abs(corner));
       }
+      if (std::isnan(outermost) && std::isnan(merged.get({place, k}))) continue;
       const bool is_exact = !merge.weighted || weights == 1;
       Trial::expect("corner", {place, k}, merged.get({place, k}), merge.weighted ? sum / weights : outermost,
                     is_exact ? 0 : 1e-6 * largest);
