@@ -26,20 +26,22 @@ Ranked<Key>* radix_sort(Ranked<Key>* items, Ranked<Key>* spare, int64_t size) {
   if (lowest == highest) return items;
   constexpr int kWidestDigit = 11;
   const auto bit_length = [](uint64_t value) { return 64 - __builtin_clzll(value); };
-  const int key_bits = bit_length(highest - lowest);
-  const int passes = int(ceil_div(key_bits, std::clamp(bit_length(size), 7, kWidestDigit)));
-  const int digit_bits = int(ceil_div(key_bits, passes));
+  const int width = std::clamp(bit_length(size), 7, kWidestDigit), key_bits = bit_length(highest - lowest);
+  // The highest bits settle nearly all of the order, so the rest are left to the end.
+  const int passes = int(ceil_div(std::min(key_bits, bit_length(size) + 7), width));
+  const int digit_bits = std::min(width, int(ceil_div(key_bits, passes)));
+  const int low_bits = std::max(key_bits - passes * digit_bits, 0);
   const uint32_t digits = 1u << digit_bits;
 
   uint32_t counts[2][1 << kWidestDigit];
   const auto digit = [=](Key key, int shift) { return uint32_t((key - lowest) >> shift) & (digits - 1); };
   std::fill_n(counts[0], digits, 0);
-  for (int64_t i = 0; i < size; ++i) ++counts[0][digit(items[i].key, 0)];
+  for (int64_t i = 0; i < size; ++i) ++counts[0][digit(items[i].key, low_bits)];
 
   for (int pass = 0; pass < passes; ++pass) {
     uint32_t *const place = counts[pass % 2], *const next = counts[(pass + 1) % 2];
     for (uint32_t d = 0, total = 0; d < digits; ++d) total += std::exchange(place[d], total);
-    const int shift = pass * digit_bits;
+    const int shift = low_bits + pass * digit_bits;
     if (pass + 1 == passes) {
       for (int64_t i = 0; i < size; ++i) spare[place[digit(items[i].key, shift)]++] = items[i];
     } else {
@@ -51,6 +53,17 @@ Ranked<Key>* radix_sort(Ranked<Key>* items, Ranked<Key>* spare, int64_t size) {
       }
     }
     std::swap(items, spare);
+  }
+
+  // Sorts each run with equal high bits that is out of order.
+  const auto high_bits = [=](int64_t i) { return (items[i].key - lowest) >> low_bits; };
+  for (int64_t end = low_bits > 0 ? 1 : size; end < size; ++end) {
+    if (items[end - 1].key <= items[end].key) continue;
+    int64_t begin = end - 1;
+    while (begin > 0 && high_bits(begin - 1) == high_bits(end)) --begin;
+    while (end < size && high_bits(end) == high_bits(begin)) ++end;
+    if (radix_sort(items + begin, spare, end - begin) == spare)
+      std::copy_n(spare, end - begin, items + begin);
   }
   return items;
 }

@@ -148,6 +148,17 @@ def test_the_whole_order_when_all_survive(device, n, dtype):
     assert torch.equal(kept.cpu(), scores.argsort(descending=True, stable=True))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_scores_that_differ_only_in_their_last_bits(device, dtype):
+    """The CPU kernel sorts by the highest bits first, and then the runs that those leave tied."""
+    g = rng()
+    steps = torch.randint(2**12, (1500,), generator=g) >> torch.randint(12, (1500,), generator=g)
+    scales = 10.0 ** torch.randint(-30, 30, (1500,), generator=g).clamp(max=9) * (-1) ** torch.arange(1500)
+    scores = scales.to(dtype) * (1 + steps.to(dtype) * torch.finfo(dtype).eps)
+    kept = ops.nms(row_of_boxes(1500).to(device), scores.to(device), 0.5)
+    assert torch.equal(kept.cpu(), scores.argsort(descending=True, stable=True))
+
+
 @pytest.mark.parametrize("n", [1100, pytest.param(20_000, marks=pytest.mark.large)])
 def test_a_chain_in_which_each_box_decides_the_next(device, n):
     kept = ops.nms(row_of_boxes(n, step=0.25).to(device), -torch.arange(float(n), device=device), 0.5)

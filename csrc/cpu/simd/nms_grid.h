@@ -38,10 +38,10 @@ class CandidateGrid {
   }
 
   void strike_overlapping(int64_t kept) {
-    ranges_.clear();
+    range_count_ = 0;
     find_neighbours(box_at(boxes_, kept));
     fetch_ranges();
-    strike(kept, 0, ranges_.size());
+    strike(kept, 0, range_count_);
   }
 
   // Keeps the first `limit` candidates that nothing before it strikes out. Neighbours are
@@ -54,9 +54,9 @@ class CandidateGrid {
       for (; next < end_ && size < kBatch; ++next) batch[size] = next, size += !is_struck(next);
 
       size_t first_range[kBatch + 1] = {0};
-      ranges_.clear();
+      range_count_ = 0;
       for (int k = 0; k < size; ++k)
-        find_neighbours(box_at(boxes_, batch[k])), first_range[k + 1] = ranges_.size();
+        find_neighbours(box_at(boxes_, batch[k])), first_range[k + 1] = range_count_;
       fetch_ranges();
 
       for (int k = 0; k < size && limit > 0; ++k) {
@@ -250,7 +250,9 @@ class CandidateGrid {
       const auto [x, y] = level.frame.extents(box);
       if (!is_comparable(level.x, x.side) || !is_comparable(level.y, y.side)) continue;
       const auto add = [&](int64_t first, int64_t last) {
-        ranges_.push_back({uint32_t(level.first_cell + first), uint32_t(level.first_cell + last)});
+        // Not push_back, which compilers do not always inline.
+        if (range_count_ == ranges_.size()) ranges_.resize(2 * range_count_ + 64);
+        ranges_[range_count_++] = {uint32_t(level.first_cell + first), uint32_t(level.first_cell + last)};
       };
       const auto [left, right] = cells_in_reach(level.x, x);
       const auto [top, bottom] = cells_in_reach(level.y, y);
@@ -269,16 +271,22 @@ class CandidateGrid {
 
   // Turns ranges of cells into ranges of boxes. No branch waits for these loads.
   PYDET_INLINE void fetch_ranges() {
-    for (Range& range : ranges_) {
+    for (size_t i = 0; i < range_count_; ++i) {
+      Range& range = ranges_[i];
       range = {starts_[range.begin], starts_[range.end]};
       prefetch_block(range.begin), prefetch_block(range.end);
     }
   }
 
+  PYDET_INLINE void strike(int64_t survivor, size_t first_range, size_t end_range) {
+    if (!kIsRotated && verdicts_.suppressors) return strike<true>(survivor, first_range, end_range);
+    strike<false>(survivor, first_range, end_range);
+  }
+
   // Whole blocks are tested. That is harmless: their other boxes are candidates too.
+  template <bool kRecords>
   PYDET_INLINE void strike(int64_t survivor, size_t first_range, size_t end_range) {
     const Block kept = broadcast(box_at(boxes_, survivor));
-    const bool records = verdicts_.suppressors;
     const Block* const sorted = sorted_.data();
     uint8_t* const struck = struck_.data();
     const SuppressionRule<T> rule = rule_;
@@ -287,10 +295,8 @@ class CandidateGrid {
       if (range.begin == range.end) continue;
       for (uint32_t block = range.begin / kBlockSize<T>; block <= (range.end - 1) / kBlockSize<T>; ++block) {
         const unsigned hits = bits(rule.suppresses(kept, sorted[block]));
-        if (__builtin_expect(records, false)) {
-          for (unsigned fresh = hits & ~struck[block]; fresh;)
-            verdicts_.drop(candidate_at_[block * kBlockSize<T> + pop_lane(fresh)], survivor);
-        }
+        for (unsigned fresh = kRecords ? hits & ~struck[block] : 0; fresh;)
+          verdicts_.drop(candidate_at_[block * kBlockSize<T> + pop_lane(fresh)], survivor);
         struck[block] |= hits;
       }
     }
@@ -304,6 +310,7 @@ class CandidateGrid {
   uint32_t common_directions_ = 0;
   std::vector<Level> levels_;
   std::vector<Range> ranges_;
+  size_t range_count_ = 0;
   Buffer<uint32_t> place_;         // of each candidate in sorted_
   Buffer<uint32_t> starts_;        // of each cell in sorted_
   Buffer<Block> sorted_;           // by level and cell

@@ -20,12 +20,11 @@ bool looks_sparse(const BoxBlock<T>* boxes, int64_t size) {
     const Box<T> box = box_at(boxes, sample * size / kSamples);
     const T x = (box.x1 + box.x2) / 2, y = (box.y1 + box.y2) / 2;
     const BoxBlock<T> middle = broadcast(Box<T>{x, y, x, y, 0});
-    Mask<T> covering(0);
-    for (int64_t block = 0; block < size / kBlockSize<T>; ++block)
-      covering = covering - may_overlap(middle, boxes[block]);
-    int64_t count = 0;
-    for (int lane = 0; lane < kBlockSize<T>; ++lane) count += covering[lane];
-    crowded += count > 1;
+    int covering = 0;  // the box itself is one
+    for (int64_t block = 0; block < size / kBlockSize<T> && covering < 2; ++block) {
+      for (unsigned lanes = bits(may_overlap(middle, boxes[block])); lanes; pop_lane(lanes)) ++covering;
+    }
+    crowded += covering > 1;
   }
   return crowded <= kMostCrowded;
 }
