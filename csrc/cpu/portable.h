@@ -23,3 +23,4 @@
 #include "cpu/radix_sort.h"
 #include "cpu/rois_by_image.h"
 #include "cpu/shared_tasks.h"
+#include "cpu/small_buffer.h"

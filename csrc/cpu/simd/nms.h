@@ -41,8 +41,8 @@ void suppress_group(const Nms& problem, int64_t image, const uint32_t* order, ui
 template <template <class> class Shape, class T>
 void suppress_ranked(const Nms& problem, int64_t image, const uint32_t* order, int64_t size,
                      Verdicts verdicts) {
-  Buffer<uint32_t> ranks;
-  Buffer<Shape<Vec<T>>> boxes;
+  SmallBuffer<uint32_t> ranks;
+  SmallBuffer<Shape<Vec<T>>> boxes;
   const auto suppress = [&](int64_t members, auto rank_of) {
     ranks.reserve(members), boxes.reserve(blocks_for<T>(members));
     for (int64_t i = 0; i < members; ++i) ranks[i] = uint32_t(rank_of(i));
@@ -56,11 +56,11 @@ void suppress_ranked(const Nms& problem, int64_t image, const uint32_t* order, i
 // Replaces candidates in index order with their survivors in rank order, and returns how many those are.
 template <class Item>
 int64_t keep_survivors(const Nms& problem, int64_t image, Item* items, int64_t size) {
-  const Buffer<Item> spare(size);
+  SmallBuffer<Item> spare(size);
   const Item* const ranked = radix_sort(items, spare.data(), size);
-  const Buffer<uint32_t> order(size);
+  SmallBuffer<uint32_t> order(size);
   std::transform(ranked, ranked + size, order.data(), [](const Item& item) { return item.index; });
-  const Buffer<uint8_t> kept(size);
+  SmallBuffer<uint8_t> kept(size);
   std::fill_n(kept.data(), size, 0);
   const Buffer<uint32_t> suppressors(problem.owner ? size : 0);
   with_precision(problem.boxes.is_double(), [&](auto real) {

@@ -86,7 +86,7 @@ class Candidates {
 
   const Nms& problem_;
   const int64_t image_, total_;
-  Buffer<Item> items_;
+  SmallBuffer<Item> items_;
   int64_t size_ = 0;
 };
 
