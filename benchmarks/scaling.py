@@ -32,10 +32,10 @@ def all_series(seed: int, device: torch.device) -> Iterator[list[Case]]:
 
     def rotated_nms(n: int) -> Case:
         boxes, scores = (tensor.to(device) for tensor in w.long_and_parallel(n, g))
-        return f"rotated nms {n}, long and parallel", RotatedNms(boxes, scores, 0.5)
+        return f"rotated nms, {n} long parallel boxes", RotatedNms(boxes, scores, 0.5)
 
     def soft_nms(n: int) -> Case:
-        return f"soft nms {n}", SoftNms(*(tensor.to(device) for tensor in w.spread_out(n, g)))
+        return f"soft nms, {n} boxes", SoftNms(*(tensor.to(device) for tensor in w.spread_out(n, g)))
 
     def merge(n: int) -> Case:
         boxes, scores = (tensor.to(device) for tensor in w.spread_out(n, g))
