@@ -180,9 +180,9 @@ __global__ void __launch_bounds__(kThreads) assigned_iou_kernel(SimOta problem) 
                  : problem.predicted_iou(point.image, point.number, problem.object<T>(point.image, object));
 }
 
-// Each object has room for `count` candidates.
+// Each object has room for `count` candidates. Without the second bound, ptxas spills to save registers.
 template <class T>
-__global__ void __launch_bounds__(kThreads) atss_kernel(Atss problem, Claim* candidates, int count) {
+__global__ void __launch_bounds__(kThreads, 4) atss_kernel(Atss problem, Claim* candidates, int count) {
   const WarpObject<T> object(problem);
   if (!(object.box.area > 0)) return;
   candidates += object.row * count;
