@@ -13,6 +13,7 @@ from pydet._private_torch import lerp_each_
 from pydet.detectors.stages import Descent
 from pydet.engine import processes
 from pydet.errors import InputError
+from pydet.nn.cpu_training import fast_convolutions
 from pydet.nn.losses import Mean
 from pydet.structures import Targets
 
@@ -82,7 +83,7 @@ class Optimiser:
 
     def step(self, images: Tensor, targets: Targets, step: int, progress: float) -> None:
         """It only queues work for a GPU. The losses are read, and checked, every `STEPS_BETWEEN_READINGS`."""
-        with self._autocast:
+        with self._autocast, fast_convolutions(self._loss) if self._device.type == "cpu" else nullcontext():
             terms: dict[str, Mean] = self._loss(images, targets)
         own = torch.stack([term.total.float() for term in terms.values()])
         counts = torch.stack([term.weight for term in terms.values()])

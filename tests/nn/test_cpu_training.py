@@ -1,0 +1,36 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from pydet.nn.cpu_training import fast_convolutions
+
+CONVOLUTIONS = {
+    "pointwise": lambda: nn.Conv2d(6, 10, 1),
+    "pointwise with stride and groups": lambda: nn.Conv2d(6, 4, 1, stride=2, groups=2),
+    "5 x 5": lambda: nn.Conv2d(6, 6, 5, padding=2, groups=6, bias=False),
+    "5 x 5 with stride": lambda: nn.Conv2d(6, 6, 5, stride=2, padding=2, groups=6),
+    "3 x 7 with uneven padding": lambda: nn.Conv2d(6, 6, (3, 7), stride=(1, 3), padding=(0, 1), groups=6),
+    "dilated": lambda: nn.Conv2d(6, 6, 5, padding=4, dilation=2, groups=6),
+    "reflecting": lambda: nn.Conv2d(6, 6, 5, padding=2, groups=6, padding_mode="reflect"),
+}
+
+
+def both_ways(model, maps):
+    result = model(maps)
+    leaves = [tensor for tensor in (maps, *model.parameters()) if tensor.requires_grad]
+    return result, torch.autograd.grad(result.sin().sum(), leaves)
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("frozen", ["input", "weight", None])
+def test_results_and_gradients_are_the_plain_ones(name, layout, frozen):
+    torch.manual_seed(0)
+    model = nn.Sequential(CONVOLUTIONS[name](), nn.SiLU(inplace=True))
+    model[0].weight.requires_grad_(frozen != "weight")
+    maps = torch.randn(2, 6, 9, 12).contiguous(memory_format=layout).requires_grad_(frozen != "input")
+    with fast_convolutions(model):
+        fast = both_ways(model, maps)
+    assert "forward" not in vars(model[0])
+    assert_close(fast, both_ways(model, maps), rtol=1e-4, atol=1e-4)
