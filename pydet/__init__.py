@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pydet.engine.training import train
     from pydet.errors import InputError
     from pydet.nn.convolutionalize import convolutionalize
-    from pydet.patch import patch_torchvision
+    from pydet.patch import patch_torchvision, patch_transformers
     from pydet.proposals.selective_search import selective_search
     from pydet.structures import Detections, Sample
 
@@ -52,6 +52,7 @@ __all__ = [
     "load",
     "ops",
     "patch_torchvision",
+    "patch_transformers",
     "read_dataset",
     "save",
     "selective_search",
@@ -77,7 +78,6 @@ _HOMES = {
     "evaluate": "pydet.engine.evaluation",
     "export": "pydet.engine.export",
     "load": "pydet.checkpoints",
-    "patch_transformers": "pydet.patch",
     "read_dataset": "pydet.data.reading",
     "save": "pydet.checkpoints",
     "selective_search": "pydet.proposals.selective_search",
@@ -89,8 +89,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name == "ops":
         return import_module("pydet.ops")
-    if name == "patch_torchvision":
-        return import_module("pydet.patch").patch_torchvision
+    if name in ("patch_torchvision", "patch_transformers"):
+        return getattr(import_module("pydet.patch"), name)
     if name in _HOMES:
         with detectors_extra():
             return getattr(import_module(_HOMES[name]), name)

@@ -9,15 +9,20 @@ import torch
 from pydet import __version__
 
 _DETECTORS_EXTRA = {
+    "av": "av",
     "defusedxml": "defusedxml",
     "faster_coco_eval": "faster-coco-eval",
     "jinja2": "Jinja2",
     "matplotlib": "matplotlib",
+    "onnx": "onnx",
+    "onnxruntime": "onnxruntime",
     "PIL": "Pillow",
     "platformdirs": "platformdirs",
+    "pooch": "pooch",
     "yaml": "PyYAML",
     "rich": "rich",
     "safetensors": "safetensors",
+    "simplejpeg": "simplejpeg",
     "sklearn": "scikit-learn",
     "timm": "timm",
     "torchvision": "torchvision",
