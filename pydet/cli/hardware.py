@@ -28,7 +28,8 @@ def keep_freed_memory() -> None:
 
 def optimized_if_it_pays(model: "Detector", pictures: int | None, tile: int | None) -> "Detector":
     """`pictures` is None for a video. A GPU stays in float32, whose results cannot overflow."""
-    is_long = pictures is None or pictures * (1 if tile is None else _USUAL_TILES) >= _INPUTS_THAT_PAY
+    is_tiled = (model.tile if tile is None else tile) > 0
+    is_long = pictures is None or pictures * (_USUAL_TILES if is_tiled else 1) >= _INPUTS_THAT_PAY
     return model.optimize(cache=True) if is_long and model.networks and model.device.type == "cpu" else model
 
 

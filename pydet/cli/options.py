@@ -26,7 +26,8 @@ Iou = Annotated[
 MaxDet = Annotated[int | None, Option(min=0, help="Most detections in a picture. By default, all.")]
 Size = Annotated[int | None, Option(help="Side of the network's input, if not the model's own.")]
 Tile = Annotated[
-    int | None, Option(metavar="N", help="For large pictures: also search tiles of N pixels a side.")
+    int | None,
+    Option(metavar="N", help="For large pictures: also search tiles of N pixels a side. 0 is for none."),
 ]
 Batch = Annotated[int, Option(min=1, help="Pictures or tiles that go through the network at once.")]
 

@@ -13,9 +13,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from pydet.data.images import MAX_PIXELS
 from pydet.data.mirroring import NO_TWIN, mirrored_labels
-from pydet.data.resizing import InputFormat
-from pydet.data.training_set import Draw, TrainingSet
+from pydet.data.resizing import LARGE_IN_A_TILE, InputFormat
+from pydet.data.training_set import Draw, TrainingSet, picture_sizes
 from pydet.structures import Sample
 
 Window = tuple[int, int, int, int]
@@ -23,6 +24,7 @@ Window = tuple[int, int, int, int]
 _GREY = 128
 _SMALLEST_OBJECT, _SMALLEST_PROPOSAL = 1.0, 2.0
 _CALM = 1 / 3
+_ON_AN_OBJECT = 0.8  # The share of crops and tiles that are placed around one.
 _JOINED = ("boxes", "labels", "difficult", "crowd")
 
 
@@ -39,6 +41,8 @@ class Augmentation:
         calm_after: From this progress on there are no mosaics and less zoom, so that training ends on
             pictures like the real ones.
         least_visible: An object with less than this part of its box in view is ignored.
+        crop: If above 0, an example is a part of the input with this side, at the same scale.
+        tile: If above 0, the input shows a tile of the picture with this side, in the picture's pixels.
     """
 
     input_format: InputFormat
@@ -49,6 +53,8 @@ class Augmentation:
     flip: float = 0.5
     calm_after: float = 0.75
     least_visible: float = 0.25
+    crop: int = 0
+    tile: int = 0
 
     def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
         rng = draw.rng
@@ -57,17 +63,31 @@ class Augmentation:
         if draw.progress >= self.calm_after:
             now = replace(self, zoom=self.zoom**_CALM, stretch=self.stretch**_CALM)
         elif rng.random() < self.mosaic:
+            if self.tile:  # One such picture has enough to show, and takes long to decode.
+                return [self.apply(4 * [data.pixels(draw.picture, self.max_side)], rng)]
             pictures += rng.integers(len(data), size=3).tolist()
         return [now.apply([data.pixels(index, self.max_side) for index in pictures], rng)]
+
+    def views(self, data: TrainingSet) -> float:
+        """How many examples it takes to show as much as a picture has, on average."""
+        (height, width), (rows, columns) = self.input_format.size, self._canvas
+        sizes = picture_sizes(data.samples) if self.tile else None
+        tiles = 1 if sizes is None else float((sizes / self.tile).clamp(min=1).prod(dim=1).mean())
+        return tiles * height * width / (rows * columns)
+
+    @property
+    def _canvas(self) -> tuple[int, int]:
+        height, width = self.input_format.size
+        return min(height, self.crop or height), min(width, self.crop or width)
 
     @property
     def max_side(self) -> int:
         """Pictures are kept at up to twice the input's size, which leaves detail to zoom into."""
-        return 2 * max(self.input_format.size)
+        return MAX_PIXELS if self.tile else 2 * max(self.input_format.size)
 
     def apply(self, samples: Sequence[Sample], rng: np.random.Generator) -> Sample:
         """A uint8 example from one sample, or a mosaic from four. Images are PIL's, or arrays [H,W,3]."""
-        height, width = self.input_format.size
+        height, width = self._canvas
         canvas = np.full((height, width, 3), _GREY, np.uint8)
         windows = [(0, 0, width, height)] if len(samples) == 1 else _quarters(width, height, rng)
         parts = [
@@ -88,10 +108,16 @@ class Augmentation:
         picture = sample.image if isinstance(sample.image, np.ndarray) else np.array(sample.image)
         original = np.array(picture.shape[1::-1])
         stretch = _log_uniform(self.stretch, rng) ** np.array([0.5, -0.5])
-        fitted = np.array(self.input_format.place((picture.shape[1], picture.shape[0])).size)
+        focus = self._focus(sample, original, rng)
+        fitted = self._fitted(original, focus)
         size = np.maximum(1, np.rint(fitted * _log_uniform(self.zoom, rng) * stretch)).astype(int)
         start, end = np.array(window[:2]), np.array(window[2:])
-        corner = start + np.rint(rng.random(2) * (end - start - size)).astype(int)
+        slack, place = end - start - size, rng.random(2)
+        offset = place * slack
+        if focus is not None:
+            around = place * (end - start) - focus.mean(axis=0) * size / original
+            offset = np.where(slack < 0, around.clip(np.minimum(slack, 0), 0), offset)
+        corner = start + np.rint(offset).astype(int)
         start, end = np.maximum(start, corner), np.minimum(end, corner + size)
 
         # The view is cut at whole pixels, and the labels follow that cut exactly.
@@ -105,6 +131,21 @@ class Augmentation:
             factor[0], shift[0] = -factor[0], start[0] + end[0] - shift[0]
         canvas[start[1] : end[1], start[0] : end[0]] = view[0].permute(1, 2, 0).numpy()
         return self._moved(sample, labels, factor, shift, np.array([start, end]))
+
+    def _focus(self, sample: Sample, original: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+        """The two corners of what a crop or tile is to show: an object, or any point."""
+        if not (self.crop or self.tile):
+            return None
+        objects = sample.boxes.numpy()[~sample.ignored.numpy()]
+        if len(objects) and rng.random() < _ON_AN_OBJECT:
+            return rng.choice(objects).reshape(2, 2)
+        return np.tile(rng.random(2) * original, (2, 1))
+
+    def _fitted(self, original: np.ndarray, focus: np.ndarray | None) -> np.ndarray:
+        """The picture's size at the input's scale. As in prediction, a large object is seen in the whole."""
+        is_tiled = focus is not None and (focus[1] - focus[0]).max() <= LARGE_IN_A_TILE * self.tile
+        shown = np.minimum(original, self.tile) if self.tile and is_tiled else original
+        return np.array(self.input_format.place((int(shown[0]), int(shown[1]))).size) * original / shown
 
     def _in_mirror(self, labels: np.ndarray) -> np.ndarray | None:
         """The classes that objects have in a mirror, if they all have one."""

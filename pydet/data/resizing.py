@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from pydet.errors import InputError
 
 MAX_INPUT_SIDE = 8192
+LARGE_IN_A_TILE = 2 / 3  # of its side. Tiles show most of a smaller object; a shrunken picture misjudges it.
 _LETTERBOX_GREY = 0.5
 _LUMA_IN_65536 = (19595, 38470, 7471)  # as Pillow rounds them
 

@@ -1,6 +1,6 @@
 """The training data, as a detector's stages see it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -62,15 +62,29 @@ class TrainingSet:
         return replace(sample, image=Image.fromarray(sample.image))
 
 
-def object_sizes(samples: Sequence[Sample], input_format: InputFormat, seed: int = 0) -> Tensor:
+def object_sizes(
+    samples: Sequence[Sample], input_format: InputFormat, seed: int = 0, tile: int = 0
+) -> Tensor:
     """(width, height) [N,2] of the objects in pixels of the network's input; of a random part, if many."""
-    sizes, count, opened = [torch.empty(0, 2)], 0, 0
+    sizes = [torch.empty(0, 2)]
+    for boxes, (width, height) in _some_pictures(samples, seed):
+        placement = input_format.place((min(width, tile or width), min(height, tile or height)))
+        sizes.append(placement.points_in_input(boxes[:, 2:]) - placement.points_in_input(boxes[:, :2]))
+    return torch.cat(sizes)
+
+
+def picture_sizes(samples: Sequence[Sample]) -> Tensor:
+    """(width, height) [N,2] of the pictures; of a random part, if many."""
+    return torch.tensor([size for _, size in _some_pictures(samples, 0)], dtype=torch.float32)
+
+
+def _some_pictures(samples: Sequence[Sample], seed: int) -> Iterator[tuple[Tensor, tuple[int, int]]]:
+    """Each one's objects and size."""
+    count = opened = 0
     for index in torch.randperm(len(samples), generator=torch.Generator().manual_seed(seed)).tolist():
         sample = samples[index]
         boxes = sample.boxes[~sample.ignored]
-        placement = input_format.place(sample.size or read_image(sample.image).size)
-        sizes.append(placement.points_in_input(boxes[:, 2:]) - placement.points_in_input(boxes[:, :2]))
+        yield boxes, sample.size or read_image(sample.image).size
         count, opened = count + len(boxes), opened + (sample.size is None)
         if count >= _MOST_BOXES or (count and opened >= _MOST_OPENED_PICTURES):
-            break
-    return torch.cat(sizes)
+            return

@@ -59,6 +59,10 @@ class Detector(nn.Module):
     networks: ClassVar[tuple[str, ...]] = ()
     """The methods, from one batch to tensors of fixed shapes, that `optimize` may hand to another runtime."""
     settings: Any
+    tile = 0
+    """If above 0, the side of the tiles that it was trained on, and that it searches by default."""
+    diou_exponent: float | None = None
+    """If given, NMS is by distance IoU with this exponent."""
     _is_frozen = False
     trained_on: frozenset[bytes] | None = frozenset()
     """The fingerprints of the pictures that `train` has shown it. None if its checkpoint does not say."""
@@ -86,7 +90,7 @@ class Detector(nn.Module):
         """The `candidates` that NMS leaves. It takes the options of `best_detections`."""
         boxes, scores = self.candidates(images)
         with nullcontext() if self._is_frozen else record_function("post-processing"):
-            return best_detections(boxes, scores, self.classes, **options)
+            return best_detections(boxes, scores, self.classes, diou_exponent=self.diou_exponent, **options)
 
     def stream(
         self,
@@ -119,7 +123,8 @@ class Detector(nn.Module):
             batch: How many images or tiles go through the network at once.
             classes: Keep only the classes with these names.
             agnostic: Also drop a detection that overlaps a better one of another class.
-            tile: Also search overlapping tiles of this side or (height, width), in the picture's pixels.
+            tile: Also search overlapping tiles of this side or (height, width), in the picture's pixels. By
+                default a model that was trained on tiles uses those. 0 is for none.
             recursive: Also read the folders inside a folder.
             every: Take one frame of a video in so many.
             read_ahead: Whether later pictures may be read before a result is taken, to keep all threads busy.
@@ -131,7 +136,8 @@ class Detector(nn.Module):
         read_ahead = not is_live(images) if read_ahead is None else read_ahead
         request = Request(conf, iou, self.format_at(size), batch, read_ahead)
         labels = None if classes is None else labels_of(classes, self.classes)
-        find: Finder = self.find if tile is None else partial(in_tiles, self.find, tile_shape(tile))
+        tile = self.tile if tile is None else tile
+        find: Finder = self.find if tile == 0 else partial(in_tiles, self.find, tile_shape(tile))
         pictures = read_pictures(
             images, recursive, every, decoders_for(self.device) if read_ahead else 0, batch
         )
@@ -225,6 +231,13 @@ class Detector(nn.Module):
 
     def adapt_to(self, data: "Dataset") -> None:
         """Takes from the training data what the constructor was not told. `train` calls it first."""
+
+    def choose_for(self, data: "Dataset", on_gpu: bool) -> dict[str, Any]:
+        """Changes to settings that the constructor left open, as values that JSON can hold."""
+        return {}
+
+    def adopt(self, chosen: Mapping[str, Any]) -> None:
+        """Takes on what `choose_for` gave, now or when the run was first started."""
 
     def stages(self) -> list[Stage]:
         raise NotImplementedError(f"{type(self).__name__} does not say how it is trained")

@@ -51,6 +51,7 @@ class _OnnxModel(Frozen):
         input_format = InputFormat((height, width), channels, 1, facts["letterbox"], facts["antialias"])
         Detector.__init__(self, facts["classes"], input_format)
         self._graph, self._facts = graph, facts
+        self.tile, self.diou_exponent = facts.get("tile", 0), facts.get("diou_exponent")
         vars(self)["find"] = Scheduler(self.find, torch.get_num_threads())
         self.trained_on = fingerprints_in(facts.get("trained_on"))
 

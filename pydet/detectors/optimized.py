@@ -54,7 +54,9 @@ class Optimized(Frozen):
         elif model.networks:
             _fuse_norms(copy)
             copy.half()
-        facts = {name: getattr(model, name) for name in ("uses_keypoints", "finds_boxes", "trained_on")}
+        facts = {
+            name: getattr(model, name) for name in ("uses_keypoints", "finds_boxes", "trained_on", "tile")
+        }
         vars(self).update(facts, _model=copy, training=False)
 
     @property

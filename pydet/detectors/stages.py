@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from pydet.data.augmentation import Augmentation
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.nn.losses import Mean
 from pydet.structures import Sample, Targets
@@ -45,6 +46,12 @@ class Descent:
     backbone_lr: float = 1.0
     validated: bool = True
     colour: float = 0.25
+
+    def turns_in_an_epoch(self, data: TrainingSet) -> int:
+        """A picture of which an example shows only a part has several turns."""
+        return round(
+            len(data) * (self.examples.views(data) if isinstance(self.examples, Augmentation) else 1)
+        )
 
 
 @dataclass(frozen=True)

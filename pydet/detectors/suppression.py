@@ -15,7 +15,7 @@ _USUAL_MOST_SURVIVORS = 2048
 
 
 def survivors(
-    boxes: Tensor, scores: Tensor, conf: float, iou: float, length: int
+    boxes: Tensor, scores: Tensor, conf: float, iou: float, length: int, diou_exponent: float | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The candidates that stay, best first.
 
@@ -28,6 +28,8 @@ def survivors(
         many each picture has.
     """
     limits: dict[str, Any] = {"score_threshold": conf, "max_det": length}
+    if diou_exponent is not None:
+        limits |= {"overlap": "diou", "exponent": diou_exponent}
     if boxes.ndim == 3:
         return ops.nms_padded(boxes, scores, iou, **limits)
     labels = torch.arange(scores.shape[2], device=scores.device).expand_as(scores).flatten(1)
@@ -53,13 +55,14 @@ def best_detections(
     iou: float,
     max_det: int,
     placements: Sequence[Placement] | None = None,
+    diou_exponent: float | None = None,
 ) -> list[Detections]:
     """The survivors without their padding. A GPU is waited for once, when all else is done.
 
     Args:
         placements: Map the boxes back to these pictures, and drop those that lie wholly outside.
     """
-    rows, labels = _padded_survivors(boxes, scores, conf, iou, max_det)
+    rows, labels = _padded_survivors(boxes, scores, conf, iou, max_det, diou_exponent)
     boxes, scores = gathered(boxes, scores, rows, labels)
     is_kept = labels >= 0
     if placements is not None:
@@ -83,14 +86,14 @@ def true_places(mask: Tensor, count: int) -> Tensor:
 
 
 def _padded_survivors(
-    boxes: Tensor, scores: Tensor, conf: float, iou: float, max_det: int
+    boxes: Tensor, scores: Tensor, conf: float, iou: float, max_det: int, diou_exponent: float | None
 ) -> tuple[Tensor, Tensor]:
     """Short padding saves a CPU much work. A GPU would have to wait to learn how short it can be."""
     longest = min(max_det, scores.shape[1] * scores.shape[2])
     if not scores.is_cpu:
-        return survivors(boxes, scores, conf, iou, longest)[:2]
+        return survivors(boxes, scores, conf, iou, longest, diou_exponent)[:2]
     for length in min(longest, _USUAL_MOST_SURVIVORS), longest:
-        rows, labels, counts = survivors(boxes, scores, conf, iou, length)
+        rows, labels, counts = survivors(boxes, scores, conf, iou, length, diou_exponent)
         if (most := max(counts.tolist(), default=0)) < length or length == longest:
             break
     return rows[:, :most], labels[:, :most]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pydet import ops
+from pydet.data.resizing import LARGE_IN_A_TILE
 from pydet.errors import InputError
 from pydet.structures import Detections
 
@@ -16,7 +17,6 @@ SMALLEST_TILE = 32
 MOST_TILES = 20_000
 
 _OVERLAP = 0.1  # of a tile's side, at least. It can be small, since cut objects are joined.
-_LARGE = 2 / 3  # of a tile's side. Tiles show most of a smaller object, and a shrunken picture misjudges it.
 _EDGE = 0.01  # A box that comes this near to a tile's edge may go on beyond it.
 _SAME_OBJECT_IOU = 0.5
 _SAME_OBJECT_SCORE = 0.5  # Two views of one object do not differ in score by more than this factor.
@@ -79,7 +79,7 @@ def merge_tiles(
         found.boxes, window, alone, picture=tiles[0].window[:2] + tiles[-1].window[2:]
     )
 
-    least = _LARGE * (layout[0, 0, 2:] - layout[0, 0, :2])
+    least = LARGE_IN_A_TILE * (layout[0, 0, 2:] - layout[0, 0, :2])
     large = in_whole[(in_whole.boxes[:, 2:] - in_whole.boxes[:, :2] > least).any(dim=1)]
     known = _suppressed(Detections.cat([found[is_whole], large]), iou)
 

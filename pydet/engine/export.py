@@ -18,6 +18,7 @@ from pydet.data.resizing import InputFormat
 from pydet.detectors.base import Detector
 from pydet.detectors.limits import check_limits
 from pydet.detectors.suppression import gathered, survivors
+from pydet.engine.distance_nms import distance_nms
 from pydet.errors import InputError, MissingExtraError
 from pydet.files import replacing
 
@@ -62,7 +63,10 @@ class _Detections(_Candidates):
         candidates = scores.shape[1] * scores.shape[2]
         slots = _columns_in_use((scores > self.conf).any(dim=2))  # In ONNX, NMS sorts all that it is given.
         boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
-        rows, labels, _ = survivors(boxes, scores, self.conf, self.iou, candidates)
+        iou = self.iou
+        if self.model.diou_exponent is not None:  # Then the usual NMS drops nothing, and only ranks.
+            scores, iou = distance_nms(boxes, scores, self.conf, iou, self.model.diou_exponent), 1.0
+        rows, labels, _ = survivors(boxes, scores, self.conf, iou, candidates)
         used = _columns_in_use(rows >= 0)
         rows, labels = rows.index_select(1, used), labels.index_select(1, used)
         boxes, scores = gathered(boxes, scores, rows, labels)
@@ -131,6 +135,8 @@ def export(
         "classes": model.classes,
         "letterbox": input_format.letterbox,
         "antialias": input_format.antialias,
+        "tile": model.tile,
+        "diou_exponent": model.diou_exponent,
         "trained_on": fingerprints_as_text(model.trained_on),
     }
     for key, value in facts.items():

@@ -132,8 +132,10 @@ class Run:
         size = max(self.plan.batch or stage.batch, processes.count())
         epochs = self.plan.epochs_for(self.stages, stage)
         scored = len(self.val) if self.val and stage.validated else 0
+        with seeded(self._seed()):
+            self._epoch_turns = stage.turns_in_an_epoch(self.data)
         schedule = Schedule(
-            len(self.data), scored, size, epochs, seconds, position.stage_start, self._clock.read()
+            self._epoch_turns, scored, size, epochs, seconds, position.stage_start, self._clock.read()
         )
         optimiser = Optimiser(self.model, stage, self.plan.lr or stage.lr, self.device)
         if position.step:
@@ -170,7 +172,7 @@ class Run:
 
     def _progress_row(self, optimiser: Optimiser, batch: int) -> dict[str, Any]:
         losses, step = optimiser.take_losses(), self.position.step
-        row = {"step": step, "epoch": step * batch / len(self.data), "loss": sum(losses.values())}
+        row = {"step": step, "epoch": step * batch / self._epoch_turns, "loss": sum(losses.values())}
         return row | {f"loss/{name}": mean for name, mean in losses.items()}
 
     def _report(self, row: dict[str, Any], scoring: bool) -> None:

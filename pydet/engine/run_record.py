@@ -37,7 +37,9 @@ def check_same(record: Record, stored: Record, folder: object) -> None:
     check_options(record["plan"], stored["plan"], folder)
     if any(record["model"][key] != stored["model"][key] for key in ("detector", "classes")):
         raise InputError(f"{folder}: the run was started with another model or other classes")
-    check_options(record["model"]["config"], stored["model"]["config"], folder)
+    # A setting that is newer than the run has the value 0 where it changes nothing.
+    settings, earlier = record["model"]["config"], stored["model"]["config"]
+    check_options(settings, dict.fromkeys(settings, 0) | earlier, folder)
     if record["augmented"] != stored.get("augmented", False):
         how = "without" if record["augmented"] else "with"
         raise InputError(f"{folder}: the run was started {how} augment=, and must go on in the same way")

@@ -30,6 +30,7 @@ from pydet.engine.plan import Plan
 from pydet.engine.report import write_report
 from pydet.engine.run import Run
 from pydet.engine.run_folder import RunFolder
+from pydet.engine.sizing import settle_settings
 from pydet.engine.tensorboard_log import TensorBoardLog, check_tensorboard
 from pydet.errors import InputError, cause_of
 from pydet.gpus import gpu_problem, has_gpu
@@ -133,11 +134,12 @@ def train(
             display.say(_describe(division))
             display.say(_describe_device(device, was_named))
             model.adapt_to(division.train)
+            chosen = settle_settings(model, division.train, device, stored, display)
             scored = division.val if division.val.has_objects else None
             _check_patience(plan, model, scored)
             plain = TrainingSet(division.train)
             augmented = plain if augment is None else _augmented(plain, augment, model)
-            record = run_record.record_of(plan, model, division, augment is not None)
+            record = run_record.record_of(plan, model, division, augment is not None) | {"chosen": chosen}
             if stored:
                 run_record.check_same(record, stored, folder.path if folder else out)
             elif folder:

@@ -79,6 +79,28 @@ def test_a_loaded_file_predicts_and_scores_as_its_checkpoint(tmp_path, kind, nms
     )
 
 
+@pytest.mark.parametrize("nms", [True, False])
+def test_darknets_nms_by_distance_iou_reaches_every_form_of_the_model(tmp_path, nms):
+    """Boxes of 24 px that lie 8 px apart have IoU 1/2, less (64 / 1600) ** 0.6 = 0.145 for the distance."""
+    cfg, images = (
+        write_cell_finder(tmp_path, 64),
+        [bright_cells(64, [(16, 16), (24, 16)]), bright_cells(64, [])],
+    )
+    cfg.write_text(cfg.read_text().replace("anchors=8,8", "anchors=24,24"))
+    assert len(pydet.load(cfg).predict(images)[0]) == 1
+    cfg.write_text(cfg.read_text() + "nms_kind=greedynms\n")
+    model = pydet.load(cfg)
+    assert [len(model.predict(images, iou=iou)[0]) for iou in (0.35, 0.36)] == [1, 2]
+    pydet.save(model, tmp_path / "m.safetensors")
+    pydet.export(model, tmp_path / "m.onnx", nms=nms)
+    images.append(
+        bright_cells(64, []) + np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8)
+    )
+    for other in model.optimize(), pydet.load(tmp_path / "m.safetensors"), pydet.load(tmp_path / "m.onnx"):
+        for found, wanted in zip(other.predict(images, batch=3), model.predict(images), strict=True):
+            assert_same_detections(found, wanted)
+
+
 def test_an_earlier_file_which_states_no_limit_loads_and_reports_its_length(tmp_path):
     pydet.export(pydet.load(write_cell_finder(tmp_path, 64)), tmp_path / "m.onnx", max_det=2)
     graph = onnx.load(tmp_path / "m.onnx")

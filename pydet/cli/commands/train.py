@@ -18,7 +18,7 @@ def train(
         float | None, Option(help="The fraction to validate on if there is no such part. By default, 0.1.")
     ] = None,
     images: options.Images = None,
-    preset: Annotated[str | None, Option(help="default for CPUs, large for GPUs, or paper.")] = None,
+    preset: Annotated[str | None, Option(help="default, small for CPUs, large for GPUs, or paper.")] = None,
     backbone: Annotated[str | None, Option(help="A timm model, such as resnet18.a1_in1k.")] = None,
     backbone_weights: Annotated[
         Path | None, Option(metavar="FILE", help="The backbone's weights, in place of a download.")
@@ -28,6 +28,9 @@ def train(
     weights: options.Weights = None,
     names: options.Names = None,
     size: options.Size = None,
+    tile: Annotated[
+        int | None, Option(metavar="N", help="Train on tiles of N pixels a side. 0 is for none.")
+    ] = None,
     changes: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change any setting of the detector.")
     ] = None,
@@ -56,7 +59,7 @@ def train(
 
     if tensorboard:
         check_tensorboard()  # Now, and not after a long reading of the data.
-    settings = parse_changes(changes or [], backbone=backbone, size=size)
+    settings = parse_changes(changes or [], backbone=backbone, size=size, tile=tile)
     recipe = Recipe(detector, preset, settings, backbone_weights, scratch, start, weights, names)
     hardware = choose_hardware(device, threads)
     folder = run_folder(out, detector, resume)

@@ -5,7 +5,7 @@ the maps that the head pools from, and both train at once.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,14 +13,15 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from pydet.data.resizing import Placement
-from pydet.detectors.base import Detector
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.limits import is_crowded, warn_of_few_proposals
 from pydet.detectors.presets import choose_settings, require
 from pydet.detectors.rcnn.region_head import RegionHead, RegionOutputs
 from pydet.detectors.rcnn.rpn import AnchorOutputs, RegionProposalNetwork, proposal_loss, propose
 from pydet.detectors.rcnn.shared_settings import SharedSettings
+from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import Stage
+from pydet.detectors.tiles import tile_shape
 from pydet.errors import InputError
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
@@ -34,6 +35,7 @@ class Settings(SharedSettings):
     """docs/detectors/faster-rcnn.md describes each."""
 
     strides: tuple[int, ...] = (8, 16, 32)
+    tile: int = 0
     pooling: str = "align"
     width: int = 48
     dense: int = 128
@@ -54,6 +56,8 @@ class Settings(SharedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.tile:
+            tile_shape(self.tile)
         sizes, ratios, counts = self.anchor_sizes, self.anchor_ratios, (1, 100_000)
         require(self, candidates=counts, proposals=counts, hidden_classes=(0, 100_000))
         require(self, training_candidates=counts, training_proposals=counts)
@@ -68,6 +72,7 @@ class Settings(SharedSettings):
 
 PRESETS = {
     "default": Settings(),
+    "small": Settings(),
     "large": Settings(
         backbone="resnet50.a1_in1k",
         frozen_norm=True,
@@ -110,16 +115,18 @@ PRESETS = {
 }
 
 
-class FasterRCNN(Detector):
+class FasterRCNN(SelfSizing):
     """A region proposal network and Fast R-CNN's head on shared maps.
 
     Args:
-        preset: "default" trains well on a CPU, "large" is for GPUs, and "paper" has a single map.
+        preset: "small" trains well on a CPU, "large" is for GPUs, and "paper" has a single map. "default" is
+            "small" until `train` fits it to the data and the device.
         pretrained: True for the backbone's published weights, a file that holds them, or False.
         changes: Any of `Settings`.
     """
 
     kind = "faster-rcnn"
+    presets = PRESETS
     networks = ("features.forward", "rpn.network.forward")
 
     def __init__(
@@ -138,6 +145,7 @@ class FasterRCNN(Detector):
         self.rpn = RegionProposalNetwork(channels, settings.anchor_sizes, settings.anchor_ratios)
         self.rpn.to(memory_format=torch.channels_last)
         self.head = RegionHead(self.classes, channels, strides, settings, settings.hidden_classes)
+        self.leave_open(preset, pretrained, changes)
 
     def forward(self, images: Tensor) -> RegionOutputs:
         """The proposals for images [B,3,H,W] in 0 to 1, and the head's raw values for each."""
@@ -181,7 +189,8 @@ class FasterRCNN(Detector):
         return proposal_loss(anchor_outputs, targets) | self.head.loss_terms(maps, proposals, targets)
 
     def stages(self) -> list[Stage]:
-        return [self.settings.descent(self.settings.augmentation(self.classes), self.loss_terms)]
+        examples = replace(self.settings.augmentation(self.classes), tile=self.settings.tile)
+        return [self.settings.descent(examples, self.loss_terms)]
 
     def class_layers(self) -> dict[str, ClassRows]:
         return self.head.class_layers("head")

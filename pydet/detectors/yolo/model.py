@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from pydet.data.augmentation import Augmentation
-from pydet.data.resizing import InputFormat
+from pydet.data.resizing import MAX_INPUT_SIDE, InputFormat
 from pydet.data.training_set import TrainingSet, object_sizes
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
+from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import Allowance, Fit, Stage
+from pydet.detectors.tiles import tile_shape
 from pydet.detectors.yolo.anchors import cluster_anchors
 from pydet.detectors.yolo.decoding import Head
 from pydet.detectors.yolo.grid_detector import GridDetector
@@ -32,6 +34,8 @@ class Settings(BackboneSettings):
     """docs/detectors/yolo.md describes each."""
 
     size: int = 320
+    crop: int = 0
+    tile: int = 0
     strides: tuple[int, ...] = (8, 16, 32)
     anchors: int = 1
     width: int = 48
@@ -48,10 +52,22 @@ class Settings(BackboneSettings):
         require(self, anchors=(1, 32), width=(1, 4096), depth=(0, 16), mosaic=(0, 1))
         if self.classic and len(self.strides) != 1:
             raise InputError(f"the classic form has a single grid, but strides is {list(self.strides)}")
+        coarsest = max((1, *self.strides))
+        if not 0 <= self.crop <= MAX_INPUT_SIDE or self.crop % coarsest:
+            raise InputError(
+                f"crop must be 0 or a multiple of {coarsest}, the model's stride, got {self.crop}"
+            )
+        if self.tile:
+            tile_shape(self.tile)
+
+    def input_format(self) -> InputFormat:
+        coarsest = max((1, *self.strides))
+        return InputFormat((coarsest, coarsest), stride=coarsest, antialias=True).resized(self.size)
 
 
 PRESETS = {
     "default": Settings(),
+    "small": Settings(),
     "large": Settings(
         backbone="resnet50.a1_in1k",
         size=640,
@@ -78,16 +94,18 @@ PRESETS = {
 }
 
 
-class YOLO(GridDetector):
+class YOLO(SelfSizing, GridDetector):
     """One pass of a network gives a box, Pc and the classes for each anchor in each cell of its grids.
 
     Args:
-        preset: "default" trains well on a CPU, "large" is for GPUs, and "paper" is the classic form.
+        preset: "small" trains well on a CPU, "large" is for GPUs, and "paper" is the classic form. "default"
+            is "small" until `train` fits it to the data and the device.
         pretrained: True for the backbone's published weights, a file that holds them, or False.
         changes: Any of `Settings`.
     """
 
     kind = "yolo"
+    presets = PRESETS
     anchors: Tensor
 
     def __init__(
@@ -99,15 +117,13 @@ class YOLO(GridDetector):
         **changes: Any,
     ) -> None:
         settings = choose_settings(PRESETS, preset, pretrained, changes)
-        coarsest = max((1, *settings.strides))
-        super().__init__(
-            classes, InputFormat((coarsest, coarsest), stride=coarsest, antialias=True).resized(settings.size)
-        )
+        super().__init__(classes, settings.input_format())
         self.settings = settings
         backbone = settings.build_backbone(settings.strides, settings.size, pretrained)
         self.network = Network(backbone, settings.width, settings.depth, settings.anchors, len(classes))
         self.network.to(memory_format=torch.channels_last)
         self.register_buffer("anchors", _first_anchors(settings))
+        self.leave_open(preset, pretrained, changes)
 
     @property
     def heads(self) -> list[Head]:
@@ -128,14 +144,20 @@ class YOLO(GridDetector):
     def stages(self) -> list[Stage]:
         settings = self.settings
         examples = Augmentation(
-            self.input_format, self.classes, zoom=settings.zoom, mosaic=settings.mosaic, flip=settings.flip
+            self.input_format,
+            self.classes,
+            zoom=settings.zoom,
+            mosaic=settings.mosaic,
+            flip=settings.flip,
+            crop=settings.crop,
+            tile=settings.tile,
         )
         return [Fit("anchors", self._fit_anchors), settings.descent(examples, self.loss_terms)]
 
     def _fit_anchors(self, data: TrainingSet, allowance: Allowance) -> None:
         """A network that has already learnt its offsets keeps the anchors that they start from."""
         if torch.equal(self.anchors.cpu(), _first_anchors(self.settings)):
-            sizes = object_sizes(data.samples, self.input_format, allowance.seed)
+            sizes = object_sizes(data.samples, self.input_format, allowance.seed, self.settings.tile)
             anchors = cluster_anchors(sizes, self.anchors[..., 0].numel(), allowance.seed)
             self.anchors.copy_(anchors.view_as(self.anchors))
 

@@ -1,6 +1,5 @@
 """The meaning of a darknet .cfg: one function for each kind of section, which checks it and builds it."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,6 +25,7 @@ from pydet.nn import Activation, ConvBlock
 # OpenCV's value, so that results agree with the reader most darknet models are deployed in. AlexeyAB's
 # darknet has 1e-5, which moves Yolo-Fastest's raw outputs by up to about 0.01.
 _NORM_EPS = 1e-6
+_USUAL_DIOU_EXPONENT = 0.6
 _MAX_KERNEL_VALUES = 1_000_000_000
 
 # Options that steer only darknet's training, scheduling or tracking. Any other unread option is refused.
@@ -88,6 +88,12 @@ class Architecture:
     @property
     def heads(self) -> dict[int, Head]:
         return {index: layer.head for index, layer in enumerate(self.layers) if layer.head}
+
+    @property
+    def diou_exponent(self) -> float | None:
+        """As in darknet, the last output decides how boxes are suppressed."""
+        last = self.layers[max(self.heads)].section
+        return _diou_exponent(last) if last.kind == "yolo" else None
 
     def previous(self, section: Section) -> tuple[int, Shape]:
         """The index and shape of the last layer, which `section` reads by default."""
@@ -272,9 +278,7 @@ def _yolo(section: Section, before: Architecture) -> Layer:
     mask = section.numbers("mask", int, ",".join(map(str, range(len(anchors)))))
     if not all(0 <= index < len(anchors) for index in mask):
         raise section.error(f"mask={section.text('mask')} is outside its {len(anchors)} anchors", "mask")
-    if section.text("nms_kind", "default") == "diounms":
-        # Refusing it would shut out every published Scaled-YOLOv4, whose network it does not touch.
-        warnings.warn(f"{section.path}: nms_kind=diounms is replaced by NMS on plain IoU", stacklevel=1)
+    _diou_exponent(section)
     head = Head(
         tuple(anchors[index] for index in mask),
         section.number("classes", int, 20),
@@ -282,6 +286,14 @@ def _yolo(section: Section, before: Architecture) -> Layer:
         squashed=section.flag("new_coords"),
     )
     return _output(section, before, head)
+
+
+def _diou_exponent(section: Section) -> float | None:
+    """None for plain IoU, which darknet also takes for a kind that it does not know."""
+    kind = section.text("nms_kind", "default")
+    if kind == "diounms":
+        return section.number("beta_nms", float, _USUAL_DIOU_EXPONENT, low=0.01, high=10)
+    return _USUAL_DIOU_EXPONENT if kind == "greedynms" else None
 
 
 def _region(section: Section, before: Architecture) -> Layer:

@@ -34,7 +34,7 @@ class DarknetYOLO(GridDetector):
         stride = math.lcm(*(math.ceil(layer.shape.stride) for layer in layers))
         super().__init__(classes, InputFormat(image.grid, image.channels, stride, architecture.letterbox))
         self._cfg = cfg_lines(architecture.sections)
-        self._heads = heads
+        self._heads, self.diou_exponent = heads, architecture.diou_exponent
         self.network = Network(
             [layer.module for layer in layers], [layer.sources for layer in layers], outputs=list(heads)
         )

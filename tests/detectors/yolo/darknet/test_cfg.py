@@ -85,9 +85,17 @@ def test_a_cfg_as_people_save_it_is_the_same_model(tmp_path, rewrite):
     assert torch.equal(model(images)[0], clean(images)[0])
 
 
-def test_diou_suppression_is_not_replaced_in_silence(tmp_path):
-    with pytest.warns(UserWarning, match="nms_kind=diounms is replaced by NMS on plain IoU"):
-        pydet.load(write_model(tmp_path, START, head(nms_kind="diounms")))
+@pytest.mark.parametrize(
+    ("options", "exponent"),
+    [
+        ({"beta_nms": 0.9}, None),
+        ({"nms_kind": "greedynms", "beta_nms": 0.9}, 0.6),
+        ({"nms_kind": "diounms", "beta_nms": 0.9}, 0.9),
+        ({"nms_kind": "diounms"}, 0.6),
+    ],
+)
+def test_the_kind_of_nms_is_darknets(tmp_path, options, exponent):
+    assert pydet.load(write_model(tmp_path, START, head(**options))).diou_exponent == exponent
 
 
 def test_a_huge_text_file_is_refused(tmp_path):

@@ -1,0 +1,109 @@
+"""Settings that follow the data and the machine: the input's size, crops, tiles, strides and the preset."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pydet.data.dataset import Dataset
+from pydet.data.resizing import InputFormat
+from pydet.data.training_set import object_sizes, picture_sizes
+from pydet.detectors.base import Detector
+from pydet.detectors.tiles import SMALLEST_TILE
+from pydet.nn.backbone import Pretrained
+
+# An object's side is the root of its area, in the input's pixels. The smaller quarter of the objects decides.
+_SMALLER_SHARE = 0.25
+_ENOUGH_SIDE = 20.0
+_WANTED_SIDE = 36.0
+_LEAST_SIDE_WITHOUT_TILES = 16.0
+_LARGEST_SIZE = {False: 640, True: 1280}  # on a CPU, and on a GPU
+_SIZE_STEP = 32
+_LEAST_GAIN_FROM_TILES = 1.25
+
+_CROP = 256
+_LARGEST_IN_A_CROP = 160.0  # A longer object needs the whole input, and the coarsest grid.
+_LARGER_SHARE = 0.99
+
+_OF_ANY_ARCHITECTURE = {"size", "crop", "tile", "zoom", "flip", "mosaic", "batch", "lr", "epochs"}
+
+
+class SelfSizing(Detector):
+    """A new model of this kind leaves some settings to its first training. What the user gave is kept."""
+
+    presets: ClassVar[Mapping[str, Any]]
+    _open: frozenset[str] = frozenset()
+
+    def leave_open(self, preset: str, pretrained: Pretrained, given: Mapping[str, Any]) -> None:
+        """The constructor's last step. Only a model that can train on crops may get a larger input."""
+        names = {"tile"}
+        if preset == "default" and "backbone" not in given:
+            names |= {"size", "crop"} if hasattr(self.settings, "crop") else set()
+            if given.keys() <= _OF_ANY_ARCHITECTURE:
+                names |= {"strides", "preset"} if isinstance(pretrained, bool) else {"strides"}
+        self.tile, self._open = self.settings.tile, frozenset(names - given.keys())
+        self._given, self._pretrained, self._first_weights = dict(given), pretrained, self._weights_digest()
+
+    @classmethod
+    def from_config(cls, classes: Sequence[str], config: Mapping[str, Any]) -> Detector:
+        model = super().from_config(classes, config)
+        model.adopt({})
+        return model
+
+    def choose_for(self, data: Dataset, on_gpu: bool) -> dict[str, Any]:
+        # Weights that the user has loaded, trained or frozen must keep their network and its input.
+        names = self._open if self._weights_digest() == self._first_weights else self._open & {"tile"}
+        if not names:
+            return {}
+        chosen: dict[str, Any] = {"preset": "large"} if on_gpu and "preset" in names else {}
+        settings = replace(self.presets["large"], **self._given) if chosen else self.settings
+        largest = max(_LARGEST_SIZE[on_gpu], settings.size) if "size" in names else settings.size
+        input_format = settings.input_format()
+        size, tile = size_and_tile(data, input_format, largest, settings.tile)
+        tile = tile if "tile" in names else settings.tile
+        chosen |= {
+            name: value
+            for name, value in [("size", size), ("tile", tile)]
+            if value != getattr(settings, name)
+        }
+
+        if size != settings.size and not on_gpu:
+            longest = object_sizes(data, input_format.resized(size), tile=tile).amax(dim=1)
+            if longest.quantile(_LARGER_SHARE) <= _LARGEST_IN_A_CROP:
+                cheaper = {"crop": _CROP, "strides": list(settings.strides[:-1])}
+                chosen |= {name: value for name, value in cheaper.items() if name in names}
+        return chosen
+
+    def adopt(self, chosen: Mapping[str, Any]) -> None:
+        changes = {name: value for name, value in chosen.items() if name in self._open}
+        if changes.keys() & {"preset", "strides"}:
+            arguments = {"pretrained": self._pretrained, **self._given, **changes}
+            vars(self).update(vars(type(self)(self.classes, **arguments).to(self.device)))
+        elif changes:
+            self.settings = replace(self.settings, **changes)
+            self.input_format, self.tile = self.settings.input_format(), self.settings.tile
+        self._open = frozenset()
+
+    def _weights_digest(self) -> list[tuple[bool, list[float]]]:
+        real = (weights for weights in self.parameters() if not weights.is_meta)
+        return [(weights.requires_grad, weights.detach().flatten()[:1].tolist()) for weights in real]
+
+
+def size_and_tile(data: Dataset, input_format: InputFormat, largest: int, tile: int) -> tuple[int, int]:
+    """Small objects get a larger input and then tiles, but no picture is enlarged.
+
+    Args:
+        largest: The largest size that may be chosen.
+        tile: One that the user chose, or 0.
+    """
+    size = max(input_format.size)
+    sides = object_sizes(data, input_format, tile=tile).prod(dim=1).sqrt()
+    if len(sides) == 0 or (small := float(sides.quantile(_SMALLER_SHARE))) >= _ENOUGH_SIDE:
+        return size, tile
+    pictures = picture_sizes(data).clamp(max=tile or math.inf)
+    typical = float(pictures.prod(dim=1).sqrt().median())
+    wanted = min(size * _WANTED_SIDE / max(small, 1e-3), typical)
+    chosen = max(size, min(largest, _SIZE_STEP * round(wanted / _SIZE_STEP)))
+    if tile or small * chosen / size >= _LEAST_SIDE_WITHOUT_TILES or wanted < _LEAST_GAIN_FROM_TILES * chosen:
+        return chosen, tile
+    return chosen, max(SMALLEST_TILE, _SIZE_STEP * round(typical * chosen / wanted / _SIZE_STEP))

@@ -1,0 +1,171 @@
+"""Training fits a new model to its data and device, and keeps what the user set."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from tiny_detectors import assert_same_detections, tiny
+
+import pydet
+from pydet.cli import main
+from pydet.data.augmentation import Augmentation
+from pydet.data.resizing import InputFormat
+from pydet.data.sequences import as_dataset
+from pydet.data.training_set import Draw, TrainingSet
+
+
+def dots(side, dot, count=2, objects=6, extra=()):
+    """Dark square pictures with white squares along the diagonal."""
+    samples = []
+    for number in range(count):
+        pixels = np.full((side, side, 3), number, np.uint8)
+        starts = np.linspace(side / 16, side * 15 / 16 - dot, objects).astype(int)
+        for start in starts:
+            pixels[start : start + dot, start : start + dot] = 255
+        boxes = [*([start, start, start + dot, start + dot] for start in starts.tolist()), *extra]
+        samples.append(pydet.Sample(pixels, boxes, [0] * len(boxes)))
+    return as_dataset(samples, ["dot"])
+
+
+def new(kind="YOLO", *preset, **changes):
+    return getattr(pydet, kind)(["dot"], *preset, pretrained=False, **changes)
+
+
+CHEAPER = {"crop": 256, "strides": [8, 16]}
+
+
+@pytest.mark.parametrize(
+    ("data", "chosen"),
+    [
+        (dots(640, 80), {}),
+        (dots(200, 6), {}),  # A larger input would show no more.
+        (dots(640, 36), {"size": 640, **CHEAPER}),
+        (dots(480, 12), {"size": 480, **CHEAPER}),
+        (dots(640, 36, extra=[[0, 0, 500, 400]]), {"size": 640}),
+        (dots(2560, 72), {"size": 640, **CHEAPER}),
+        (dots(2560, 54), {"size": 640, "tile": 960, **CHEAPER}),
+        (dots(2560, 8), {"size": 640, "tile": 640, **CHEAPER}),
+    ],
+)
+def test_smaller_objects_get_a_larger_input_and_then_tiles(data, chosen):
+    assert new().choose_for(data, on_gpu=False) == chosen
+
+
+@pytest.mark.parametrize(
+    ("arguments", "changes", "chosen"),
+    [
+        (["YOLO"], {"size": 256}, {"tile": 512}),
+        (["YOLO"], {"tile": 0}, {"size": 640, **CHEAPER}),
+        (["YOLO"], {"tile": 640}, {}),
+        (["YOLO"], {"width": 32, "crop": 0}, {"size": 640}),
+        (["YOLO", "small"], {}, {"tile": 640}),
+        (["FasterRCNN"], {}, {"tile": 640}),
+    ],
+)
+def test_what_the_user_sets_is_kept(arguments, changes, chosen):
+    assert new(*arguments, **changes).choose_for(dots(2560, 72), on_gpu=False) == chosen
+
+
+def test_a_gpu_gets_the_large_model_with_the_users_settings():
+    model = new(batch=3)
+    model.adopt(model.choose_for(dots(640, 80), on_gpu=True))
+    assert (model.settings.backbone, model.settings.batch) == ("resnet50.a1_in1k", 3)
+    assert model(torch.zeros(1, 3, 64, 64))[0].shape == (1, 6, 8, 8)
+    assert new("YOLO", "small").choose_for(dots(640, 80), on_gpu=True) == {}
+
+
+def test_weights_that_were_loaded_frozen_or_saved_keep_their_network(tmp_path):
+    loaded, frozen, data = new(), new(), dots(640, 36)
+    loaded.load_state_dict(new().state_dict())
+    frozen.network.backbone.requires_grad_(False)
+    pydet.save(new(), tmp_path / "m.safetensors")
+    for model in loaded, frozen, pydet.load(tmp_path / "m.safetensors"):
+        assert model.choose_for(data, on_gpu=True) == {}
+
+
+def test_the_choice_is_printed_stored_and_resumed_to_the_same_weights(tmp_path, capsys):
+    class Interruption(pydet.Callback):
+        def on_step(self, state):
+            if state.step == 3:
+                raise KeyboardInterrupt
+
+    def trained(out, **options):
+        model = new(batch=4)
+        pydet.train(
+            model, dots(384, 16, count=3), epochs=2, hold_out=0, workers=0, out=tmp_path / out, **options
+        )
+        return model
+
+    whole = trained("whole")
+    assert "size 384, crop 256, strides [8, 16]" in " ".join("".join(capsys.readouterr()).split())
+    assert pydet.load(tmp_path / "whole/best.safetensors").settings == whole.settings
+    with pytest.raises(KeyboardInterrupt):
+        trained("parts", callbacks=[Interruption()])
+    torch.testing.assert_close(trained("parts", resume=True).state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["yolo", "faster-rcnn"])
+def test_predict_val_and_export_follow_a_model_that_was_trained_on_tiles(tmp_path, kind):
+    data, model = dots(200, 10), tiny(kind, ["dot"])
+    result = pydet.train(model, data, dots(201, 10), epochs=1, workers=0, out=tmp_path)
+    assert (model.tile, result.history[-1]["epoch"]) == (64, pytest.approx(1, abs=0.2))
+    assert result.history[-1]["step"] >= 2 * (200 / 64) ** 2 / model.settings.batch
+    loaded, image = pydet.load(tmp_path / "best.safetensors"), data[0].image
+    tiled = loaded.predict(image, conf=0.002, tile=64)[0]
+    assert_same_detections(loaded.predict(image, conf=0.002)[0], tiled)
+    assert len(loaded.predict(image, conf=0.002, tile=0)[0]) < len(tiled)
+    assert loaded.optimize().tile == 64
+    if kind == "yolo":
+        pydet.export(loaded, tmp_path / "m.onnx", nms=False)
+        assert len(pydet.load(tmp_path / "m.onnx").predict(image, conf=0.002)[0]) == pytest.approx(
+            len(tiled), abs=3
+        )
+
+
+def test_the_command_takes_a_tile(tmp_path):
+    pydet.write_dataset(dots(200, 10), tmp_path / "data", format="coco")
+    model = ["--scratch", "--backbone", "test_resnet", "--size", "64", "--tile", "96"]
+    assert (
+        main(
+            ["train", "yolo", str(tmp_path / "data"), *model, "--epochs", "1", "--out", str(tmp_path / "run")]
+        )
+        == 0
+    )
+    assert json.loads((tmp_path / "run/run.json").read_text())["model"]["config"]["tile"] == 96
+
+
+def test_objects_that_the_model_cannot_see_are_never_a_silent_success():
+    with pytest.raises(pydet.InputError, match=r"could learn nothing.*0\.3 pixels"):
+        pydet.train(tiny("yolo", ["dot"], tile=0), dots(1280, 6), epochs=1)
+    with pytest.warns(UserWarning, match=r"will learn little.*3\.0 pixels"):
+        pydet.train(tiny("yolo", ["dot"], tile=0), dots(128, 6), epochs=1, workers=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "side", "dot"),
+    [({"crop": 64}, 64, 10), ({"tile": 128}, 256, 40), ({"tile": 256, "crop": 96}, 96, 20)],
+)
+@pytest.mark.parametrize("mosaic", [0, 1])
+def test_crops_and_tiles_keep_the_scale_and_mostly_show_an_object(options, side, dot, mosaic):
+    examples = Augmentation(InputFormat((256, 256)), zoom=1, stretch=1, mosaic=mosaic, **options)
+    data, seen = TrainingSet(dots(512, 20, objects=2)), 0
+    for seed in range(20):
+        (example,) = examples(data, Draw(0, np.random.default_rng(seed), 0))
+        assert example.image.shape == (3, side, side)
+        seen += len(example.boxes) > 0
+        assert ((example.boxes[:, 2:] - example.boxes[:, :2]) < dot + 2).all()
+        for x1, y1, x2, y2 in example.boxes.round().int().tolist():
+            assert (example.image[:, y1 + 2 : y2 - 2, x1 + 2 : x2 - 2] == 255).all()
+        is_labelled = torch.zeros(side, side, dtype=torch.bool)
+        for x1, y1, x2, y2 in example.boxes.round().int().tolist():
+            is_labelled[y1:y2, x1:x2] = True
+        assert ((example.image[0] > 200) & ~is_labelled).sum() <= 2 * dot
+    assert seen >= 14
+
+
+def test_an_object_that_is_large_for_a_tile_is_seen_in_the_whole_picture():
+    examples = Augmentation(InputFormat((64, 64)), zoom=1, stretch=1, flip=0, tile=128)
+    data = TrainingSet(dots(512, 256, objects=1))
+    boxes = [examples(data, Draw(0, np.random.default_rng(seed), 0))[0].boxes.tolist() for seed in range(10)]
+    assert boxes.count([[4, 4, 36, 36]]) >= 6
