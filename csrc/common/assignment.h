@@ -44,7 +44,8 @@ PYDET_INLINE auto is_inside(const Point<V>& point, const Box<V>& box) {
 
 template <class V>
 PYDET_INLINE auto is_near(const Point<V>& point, const Point<V>& centre, V reach) {
-  return (magnitude(point.x - centre.x) < reach) & (magnitude(point.y - centre.y) < reach);
+  const V dx = magnitude(point.x - centre.x), dy = magnitude(point.y - centre.y);
+  return (dx < reach) & (dy < reach);
 }
 
 template <class V>

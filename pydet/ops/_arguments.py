@@ -128,6 +128,8 @@ def as_height_and_width(output_size: OutputSize) -> tuple[int, int]:
         return output_size  # the one type that is left
     if isinstance(output_size, Sequence):
         return _two_sides(list(output_size))
+    if getattr(output_size, "ndim", 0) == 1:
+        return _two_sides(output_size.tolist())
     return output_size, output_size  # a NumPy or symbolic integer
 
 

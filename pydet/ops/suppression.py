@@ -52,6 +52,9 @@ def batched_nms(
     exponent: float = 1.0,
 ) -> Tensor:
     """`nms` within each group of boxes. `idxs` [N], of any dtype, names the group of each box."""
+    is_plain = boxes.dim() == 2 and boxes.shape[1] == 4 and scores.dim() == 1 and idxs.dim() == 1
+    if fmt == "xyxy" and not is_plain and boxes.numel() == 0:  # as `torch.tensor([])` gives
+        return torch.empty(0, dtype=torch.int64, device=boxes.device)
     groups = int64_groups(idxs)
     if fmt == "xyxy" and overlap == "iou" and exponent == 1:
         return nms_op(_float_boxes(boxes), float_scores(scores), groups, iou_threshold)

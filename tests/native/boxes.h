@@ -1,6 +1,7 @@
 // Awkward boxes, and their IoU worked out straight from the operators' contract.
 #pragma once
 
+#include "common/box.h"
 #include "trial.h"
 
 namespace pydet::test {

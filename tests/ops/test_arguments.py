@@ -168,12 +168,12 @@ BAD = [
             ("memory_format", torch.channels_last_3d),
         ]
     ],
-    ("box_area", "boxes", shape(3, 5)),
+    ("box_area", "boxes", shape(3, 3)),
     ("box_area", "fmt", "yxyx"),
     ("box_convert", "in_fmt", "yxyx"),
     ("box_convert", "out_fmt", "yxyx"),
     ("clip_boxes_to_image", "boxes", shape(3, 5)),
-    ("remove_small_boxes", "boxes", shape(3, 5)),
+    ("remove_small_boxes", "boxes", shape(3, 3)),
 ]
 
 

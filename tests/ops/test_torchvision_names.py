@@ -173,3 +173,15 @@ def test_the_feature_extractor_names_the_same_nodes():
         return get_graph_node_names(Head())
 
     assert nodes(ops) == nodes(torchvision.ops)
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 0), (0, 4), (0, 6), (2, 0, 4)], ids=str)
+@pytest.mark.parametrize("column", [(0,), (0, 1)], ids=str)
+def test_batched_nms_of_nothing_in_any_shape(shape, column):
+    arguments = torch.zeros(shape), torch.zeros(column), torch.zeros(column), 0.5
+    assert_close(ops.batched_nms(*arguments), torchvision.ops.batched_nms(*arguments))
+
+
+def test_an_array_as_output_size():
+    for size in torch.tensor([2, 3]), torch.tensor([2, 3]).numpy():
+        assert ops.roi_align(*arguments_of("RoIAlign"), size).shape[2:] == (2, 3)
