@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+import torch
 from torch import Tensor
 
 
@@ -15,6 +17,8 @@ def infer_strides(features: list[Tensor], image_shapes: list[tuple[int, int]]) -
     height, width = image_shapes[0]
     for shape in image_shapes:
         height, width = max(height, shape[0]), max(width, shape[1])
+    if not torch.jit.is_scripting():
+        height, width = _widened(height), _widened(width)
     strides: list[float] = []
     for level in features:
         if level.dim() != 4 or min(level.shape[2], level.shape[3]) < 1 or min(height, width) < 1:
@@ -24,6 +28,12 @@ def infer_strides(features: list[Tensor], image_shapes: list[tuple[int, int]]) -
             )
         strides.append(2.0 ** max(_halvings(height, level.shape[2]), _halvings(width, level.shape[3])))
     return strides
+
+
+@torch.jit.unused
+def _widened(side: int) -> int:
+    """The square of a narrow integer from NumPy or a tensor would overflow."""
+    return int(side) if isinstance(side, np.integer | Tensor) else side
 
 
 def _halvings(image_side: int, map_side: int) -> int:

@@ -1,5 +1,8 @@
 """RoIAlign over a feature pyramid: the choice of scales and levels, results and gradients."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -225,3 +228,15 @@ def test_wrong_arguments_of_the_layer():
             pooler({"a": features}, boxes, shapes)
     with pytest.raises(ValueError, match="must be on the device of"):
         ops.multiscale_roi_align([features, features.to("meta")], boxes, 2, [4, 8])
+
+
+@pytest.mark.parametrize(
+    "narrow", [np.int16, partial(torch.tensor, dtype=torch.int16)], ids=["numpy", "torch"]
+)
+def test_image_shapes_of_narrow_integers(device, narrow):
+    pooler = ops.MultiScaleRoIAlign(["0"], 2, 2)
+    maps, boxes = (
+        {"0": torch.rand(1, 2, 16, 16, device=device)},
+        [torch.tensor([[9.0, 9, 200, 200]], device=device)],
+    )
+    assert torch.equal(pooler(maps, boxes, [(narrow(256), narrow(256))]), pooler(maps, boxes, [(256, 256)]))
