@@ -93,32 +93,59 @@ PYDET_INLINE Vec<T> gather_column(const View& scores, int64_t image, int64_t fir
   return column;
 }
 
+// Reading the scores is what takes time. A block waits in a short queue while they are fetched, and as a
+// score is at most 1, its IoUs alone often rule it out.
+template <class T>
+void list_best_aligned(const TaskAligned& problem, const PointSet<T>& points, const BoxBlock<T>* boxes,
+                       int64_t image, int64_t label, const Box<T>& box, Shortlist& best) {
+  using V = Vec<T>;
+  struct Waiting {
+    V overlap, bound;
+    int64_t first;
+    unsigned lanes;
+  };
+  constexpr uint64_t kQueue = 8;
+  Waiting queue[kQueue];
+  uint64_t queued = 0, taken = 0;
+  const View scores = problem.scores;
+  const int64_t bytes = scores.is_double() ? 8 : scores.dtype == DType::Float32 ? 4 : 2;
+  V to_beat{T(-1)};
+
+  const auto take = [&] {
+    auto [overlap, bound, first, lanes] = queue[taken++ % kQueue];
+    const V score = as_probability(gather_column<T>(scores, image, first, label));
+    const V rough = bound * problem.alpha.upper_bound(score) + V(kTiny<float>);
+    while (lanes &= bits(rough > to_beat)) {
+      const int lane = pop_lane(lanes);
+      best.offer(make_claim(float(problem.alignment(score[lane], overlap[lane])), first + lane));
+      if (best.is_full()) to_beat = V(T(merit_of(best.last())));
+    }
+  };
+  const BoxBlock<T> wide = broadcast(box);
+  points.for_each_inside(box, [&](int64_t block, unsigned lanes) {
+    const V overlap = iou(wide, boxes[block]), bound = problem.beta.upper_bound(overlap) * V(T(1.001));
+    if (!(lanes &= bits(bound + V(kTiny<float>) > to_beat))) return;
+    const int64_t first = block * kBlockSize<T>, last = scores.size[1] - 1;
+    for (int lane = 0; lane < kBlockSize<T>; ++lane) {
+      __builtin_prefetch(scores.as<char>() +
+                         bytes * scores.offset(image, minimum(first + lane, last), label));
+    }
+    if (queued - taken == kQueue) take();
+    queue[queued++ % kQueue] = {overlap, bound, first, lanes};
+  });
+  while (taken < queued) take();
+}
+
 template <class T>
 void assign_image(const TaskAligned& problem, const PointSet<T>& points, int64_t image,
                   const Threads& threads) {
-  using V = Vec<T>;
   const int64_t size = problem.point_count;
   const Buffer<BoxBlock<T>> boxes(blocks_for<T>(size));
   read_boxes(problem.boxes, image, BoxFormat::Xyxy, 0, size, boxes.data());
 
   for_each_object<T>(problem, image, threads, [&](int64_t object, const Box<T>& box, Shortlist& best) {
-    const int64_t label = problem.label_of(image, object);
-    const BoxBlock<T> wide = broadcast(box);
     best.reset(problem.topk);
-    V to_beat{T(-1)};
-    points.for_each_inside(box, [&](int64_t block, unsigned lanes) {
-      // A score is at most 1, so the IoU alone often saves reading it from memory.
-      const V overlap = iou(wide, boxes[block]), bound = problem.beta.upper_bound(overlap) * V(T(1.001));
-      if (!(lanes &= bits(bound + V(kTiny<float>) > to_beat))) return;
-      const int64_t first = block * kBlockSize<T>;
-      const V score = as_probability(gather_column<T>(problem.scores, image, first, label));
-      const V rough = bound * problem.alpha.upper_bound(score) + V(kTiny<float>);
-      while (lanes &= bits(rough > to_beat)) {
-        const int lane = pop_lane(lanes);
-        best.offer(make_claim(float(problem.alignment(score[lane], overlap[lane])), first + lane));
-        if (best.is_full()) to_beat = V(T(merit_of(best.last())));
-      }
-    });
+    list_best_aligned(problem, points, boxes.data(), image, problem.label_of(image, object), box, best);
     for (const Claim claim : best) {
       const T overlap = iou(box, box_at(boxes.data(), index_of(claim)));
       stake(problem.claims_in(image)[index_of(claim)], make_claim(float(overlap), object));

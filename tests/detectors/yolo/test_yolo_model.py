@@ -51,7 +51,7 @@ def test_other_classes_keep_all_but_the_last_layers():
         ({"size": 100}, "multiple of 32"),
         ({"anchors": 0}, "anchors must be from 1"),
         ({"colour": 1}, "no setting 'colour'"),
-        ({"preset": "huge"}, "one of default, large, paper"),
+        ({"preset": "huge"}, "one of default, small, large, paper"),
         ({"backbone": "hf-hub:some/model"}, "not a timm model"),
     ],
 )
