@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from pydet import __version__
 from pydet.errors import cause_of
@@ -22,7 +23,9 @@ Function = Callable[[Tensor], Sequence[Tensor]]
 _OPSET = 18
 _MOST_SHAPES = 12
 _MOST_CACHED_FILES = 32
+_BLOBS = 12
 _TOLERANCE = 1e-3
+_LEAST_TOLERANCE = 1e-5  # All scores may be near 0, where the runtime's sigmoid keeps few digits.
 _BLOCK = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else None  # channels in a vector
 _EXPORTING = threading.Lock()  # torch's exporter has global state.
 _OPENING = threading.Lock()
@@ -84,7 +87,7 @@ class _Traced(nn.Module):
 class OnRuntime:
     """Stands in for a method of `owner`, whose weights must not change any more.
 
-    Each shape of input gets a graph of its own on first use, which must give the method's results on a random
+    Each shape of input gets a graph of its own on first use, which must give the method's results on a test
     input. Where it cannot be made, and beyond a dozen shapes, the method itself runs.
     """
 
@@ -111,7 +114,7 @@ class OnRuntime:
         return vars(self) | {"_graphs": {}}
 
     def _prepare(self, shape: torch.Size, dtype: torch.dtype) -> Graph | None:
-        example = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0))
+        example = _example(shape)
         example = (255 * example).byte() if dtype == torch.uint8 else example
         expected = self._traced(example)
         file = self._cache and self._cache / f"{self._digest(shape, dtype)}.onnx"
@@ -153,12 +156,17 @@ class OnRuntime:
         return digest.hexdigest()
 
 
+def _example(shape: torch.Size) -> Tensor:
+    """[1,H,W,C], as smooth as a picture. On white noise a trained network can blow rounding errors up."""
+    coarse = torch.rand(1, shape[2], _BLOBS, _BLOBS, generator=torch.Generator().manual_seed(0))
+    smooth = F.interpolate(coarse, shape[:2], mode="bilinear")
+    return (0.25 + 0.5 * smooth).permute(0, 2, 3, 1).contiguous()
+
+
 def _checked(graph: Graph, example: Tensor, expected: Sequence[Tensor]) -> Graph:
     for actual, wanted in zip(graph(example), expected, strict=True):
-        if (
-            actual.shape != wanted.shape
-            or not (actual - wanted).abs().max() <= _TOLERANCE * wanted.abs().max()
-        ):
+        allowed = _TOLERANCE * wanted.abs().max() + _LEAST_TOLERANCE
+        if actual.shape != wanted.shape or not (actual - wanted).abs().max() <= allowed:
             raise RuntimeError("ONNX Runtime gives other results")
     return graph
 

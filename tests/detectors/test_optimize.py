@@ -87,3 +87,22 @@ def test_a_network_that_the_runtime_gets_wrong_stays_on_torch():
     model.network.layers[0].register_forward_hook(lambda _, __, output: output + torch.jit.is_tracing())
     with pytest.warns(UserWarning, match="stays on PyTorch"):
         assert_same_predictions(model.optimize(), model)
+
+
+def _sure_of_nothing(images):
+    return [(images - 14).sigmoid()]
+
+
+def _upset_by_noise(images):
+    roughness = (images[..., 1:] - images[..., :-1]).abs()
+    return [(1e6 * (roughness - 0.3).relu().exp().log()).sin()]
+
+
+@pytest.mark.parametrize("network", [_sure_of_nothing, _upset_by_noise])
+def test_rounding_does_not_keep_a_network_off_the_runtime(network):
+    calls, images = [], torch.full((1, 3, 64, 64), 0.5)
+    fast = onnx_runtime.OnRuntime(torch.nn.Module(), lambda batch: calls.append(1) or network(batch), None)
+    torch.testing.assert_close(fast(images), network(images))
+    calls.clear()
+    fast(images)
+    assert calls == []
