@@ -22,8 +22,7 @@ _SIZE_STEP = 32
 _LEAST_GAIN_FROM_TILES = 1.25
 
 _CROP = 256
-_LARGEST_IN_A_CROP = 160.0  # A longer object needs the whole input, and the coarsest grid.
-_LARGER_SHARE = 0.99
+_FITTING_SHARE = 0.99  # of the objects. Longer ones need the whole input, and the coarsest grid.
 
 _OF_ANY_ARCHITECTURE = {"size", "crop", "tile", "zoom", "flip", "mosaic", "batch", "lr", "epochs"}
 
@@ -69,7 +68,7 @@ class SelfSizing(Detector):
 
         if size != settings.size and not on_gpu:
             longest = object_sizes(data, input_format.resized(size), tile=tile).amax(dim=1)
-            if longest.quantile(_LARGER_SHARE) <= _LARGEST_IN_A_CROP:
+            if longest.quantile(_FITTING_SHARE) <= _CROP:
                 cheaper = {"crop": _CROP, "strides": list(settings.strides[:-1])}
                 chosen |= {name: value for name, value in cheaper.items() if name in names}
         return chosen
