@@ -89,7 +89,7 @@ class Detector(nn.Module):
     def best_candidates(self, images: Tensor, **options: Any) -> list[Detections]:
         """The `candidates` that NMS leaves. It takes the options of `best_detections`."""
         boxes, scores = self.candidates(images)
-        with nullcontext() if self._is_frozen else record_function("post-processing"):
+        with record_function("post-processing"):
             return best_detections(boxes, scores, self.classes, diou_exponent=self.diou_exponent, **options)
 
     def stream(
