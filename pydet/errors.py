@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 _MOST_CAUSES = 10
 _LONGEST_CAUSE = 200
@@ -23,11 +24,21 @@ def detectors_extra() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if isinstance(error, MissingExtraError) or (error.name or "").startswith("pydet"):
             raise
-        raise MissingExtraError(
-            f"this part of pydet needs {error.name}, which comes with the `detectors` extra: "
-            'run pip install ".[detectors]" in pydet\'s source folder',
-            name=error.name,
-        ) from error
+        raise _missing("this part of pydet", error.name, "detectors") from error
+
+
+def check_extra(purpose: str, package: str, extra: str) -> None:
+    """Refuses work that would fail later for want of a package, without importing it."""
+    if find_spec(package) is None:
+        raise _missing(purpose, package, extra)
+
+
+def _missing(purpose: str, package: str | None, extra: str) -> MissingExtraError:
+    return MissingExtraError(
+        f"{purpose} needs {package}, which comes with the `{extra}` extra: "
+        f'run pip install ".[{extra}]" in pydet\'s source folder',
+        name=package,
+    )
 
 
 def cause_of(error: BaseException) -> str:

@@ -58,6 +58,10 @@ def assert_same_detections(found, wanted, pixels=0.05):
     torch.testing.assert_close(found.keypoints, wanted.keypoints, rtol=0, atol=pixels)
 
 
+def assert_same_weights(first, second):
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+
+
 def shapes(count, objects=(0, 2)):
     """Each count gives other pictures. A triangle's corners are its keypoints, and other shapes have none."""
     data = generate_shapes(count, size=64, seed=count, objects=objects)

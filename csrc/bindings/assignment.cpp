@@ -12,11 +12,6 @@ int checked_topk(int64_t topk) {
   return int(topk);
 }
 
-double not_negative(const char* name, double value) {
-  if (!(value >= 0 && std::isfinite(value))) refuse(name, " must be finite and not negative, got ", value);
-  return value;
-}
-
 Assignment checked_truth(const Argument& truth, const std::optional<Tensor>& counts, const Argument& points) {
   truth.require(truth.has_shape({kAny, kAny, 4}), "[B, G, 4]");
   points.require_device_of(truth);
@@ -86,8 +81,7 @@ Tensor solved_index(Rule problem, Backend& backend) {
 template <class Rule>
 std::tuple<Tensor, Tensor> solved_with_quality(Rule problem, const Tensor& like) {
   Backend backend(like);
-  const Result quality = backend.result(problem.is_double() ? DType::Float64 : DType::Float32,
-                                        {problem.images(), problem.point_count});
+  const Result quality = backend.result(arithmetic_type(problem), {problem.images(), problem.point_count});
   problem.quality = quality.view.data;
   return {solved_index(problem, backend), quality.tensor};
 }

@@ -17,7 +17,7 @@ Focal checked_focal(const Argument& inputs, const Argument& targets, double alph
                   "[R] or [R, C] to go with inputs of shape ", inputs);
   targets.require_device_of(inputs);
   if (!(alpha == -1 || (alpha >= 0 && alpha <= 1))) refuse("alpha must be from 0 to 1, or -1, got ", alpha);
-  if (!(gamma >= 0 && std::isfinite(gamma))) refuse("gamma must be finite and not negative, got ", gamma);
+  not_negative("gamma", gamma);
   const Focal problem{inputs.floats(), targets.dim() == 1 ? targets.exactly(DType::Int64) : targets.floats(),
                       alpha, gamma};
   for (int64_t row = 0; Backend::kChecksValues && problem.has_classes() && row < rows; ++row) {
@@ -28,8 +28,6 @@ Focal checked_focal(const Argument& inputs, const Argument& targets, double alph
   }
   return problem;
 }
-
-DType arithmetic_type(const Focal& problem) { return problem.is_double() ? DType::Float64 : DType::Float32; }
 
 Tensor sigmoid_focal_loss(const Tensor& any_inputs, const Tensor& any_targets, double alpha, double gamma,
                           bool summed) {

@@ -19,11 +19,9 @@ BoxPairs checked_pairs(const Argument& boxes1, const Argument& boxes2, int64_t k
   if (BoxFormat(format) == BoxFormat::Cxcywhr && IouKind(kind) != IouKind::Plain) {
     refuse("fmt must not be rotated for generalized, distance or complete IoU");
   }
-  if (!(eps >= 0 && std::isfinite(eps))) refuse("eps must be finite and not negative, got ", eps);
+  not_negative("eps", eps);
   return {boxes1.floats(!batched), boxes2.floats(!batched), IouKind(kind), BoxFormat(format), eps};
 }
-
-DType arithmetic_type(const BoxPairs& pairs) { return pairs.is_double() ? DType::Float64 : DType::Float32; }
 
 // [B, N, columns], without B if the boxes came without.
 Result result_by_box(const Backend& backend, const BoxPairs& pairs, bool batched, int64_t columns) {

@@ -15,8 +15,7 @@ std::tuple<Tensor, Tensor> merge_boxes(const Tensor& boxes, const Tensor& scores
   nms.owner = owner.view.as<uint32_t>();
   const Tensor index = survivors(backend, nms);
 
-  const Result merged =
-      backend.result(nms.boxes.is_double() ? DType::Float64 : DType::Float32, {index.numel(), 4});
+  const Result merged = backend.result(arithmetic_type(nms.boxes), {index.numel(), 4});
   const auto* const kept = static_cast<const int64_t*>(index.const_data_ptr());
   backend.solve(Merge{nms.boxes, nms.scores, kept, nms.owner, weighted, merged.view});
   return {merged.tensor, index};

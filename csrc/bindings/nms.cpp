@@ -60,8 +60,7 @@ Tensor soft_nms_scores(const Tensor& boxes, const Tensor& scores, std::optional<
                   sigma,      iou_threshold, score_threshold, nullptr};
 
   Backend backend(boxes);
-  const Result lowered =
-      backend.result(problem.is_double() ? DType::Float64 : DType::Float32, {hard.candidates()});
+  const Result lowered = backend.result(arithmetic_type(problem), {hard.candidates()});
   problem.result = lowered.view.data;
   backend.solve(problem);
   return lowered.tensor;

@@ -10,11 +10,9 @@ Pairs checked_pairs(const Argument& boxes1, const Argument& boxes2, int64_t kind
   boxes2.require(boxes2.has_shape({boxes1.size(0), 4}), boxes1, ", as boxes1 has");
   boxes2.require_device_of(boxes1);
   if (kind < 0 || kind > int(PairKind::Second)) refuse("kind must be from 0 to 6, got ", kind);
-  if (!(eps >= 0 && std::isfinite(eps))) refuse("eps must be finite and not negative, got ", eps);
+  not_negative("eps", eps);
   return {boxes1.floats(1), boxes2.floats(1), PairKind(kind), eps, as_loss, nullptr};
 }
-
-DType arithmetic_type(const Pairs& pairs) { return pairs.is_double() ? DType::Float64 : DType::Float32; }
 
 template <class Problem>
 Tensor solved(Problem problem, const Tensor& like, Sizes sizes) {

@@ -6,6 +6,7 @@
 #include <torch/csrc/stable/tensor.h>
 
 #include <algorithm>
+#include <cmath>
 #include <initializer_list>
 #include <optional>
 #include <sstream>
@@ -26,6 +27,17 @@ template <class... Parts>
   std::ostringstream message;
   (message << ... << parts);
   throw std::invalid_argument(message.str());
+}
+
+inline double not_negative(const char* name, double value) {
+  if (!(value >= 0 && std::isfinite(value))) refuse(name, " must be finite and not negative, got ", value);
+  return value;
+}
+
+// Of a problem or a view.
+template <class Operands>
+DType arithmetic_type(const Operands& operands) {
+  return operands.is_double() ? DType::Float64 : DType::Float32;
 }
 
 inline int32_t torch_dtype(DType dtype) {

@@ -110,6 +110,14 @@ PYDET_INLINE V centre_gap(V a1, V a2, V b1, V b2) {
   return V(0.5) * ((a1 + a2) - (b1 + b2));
 }
 
+// Distance IoU's d^2 / c^2.
+template <class V>
+PYDET_INLINE V distance_penalty(const Box<V>& a, const Box<V>& b, V floor) {
+  const V width = enclosing_side(a.x1, a.x2, b.x1, b.x2), height = enclosing_side(a.y1, a.y2, b.y1, b.y2);
+  const V dx = centre_gap(a.x1, a.x2, b.x1, b.x2), dy = centre_gap(a.y1, a.y2, b.y1, b.y2);
+  return ratio(dx * dx + dy * dy, maximum(width * width + height * height, floor));
+}
+
 // Complete IoU compares aspect ratios as angles. They are worked out once a box, not once a pair.
 template <class V>
 PYDET_INLINE V aspect_angle(const Box<V>& box) {
@@ -135,14 +143,12 @@ PYDET_INLINE V iou_variant(const Box<V>& a, const Box<V>& b, V angle_gap, V floo
   const Overlap<V> overlap = overlap_of(a, b);
   if (kKind == IouKind::Plain) return overlap.iou;
 
-  const V width = enclosing_side(a.x1, a.x2, b.x1, b.x2), height = enclosing_side(a.y1, a.y2, b.y1, b.y2);
   if (kKind == IouKind::Generalized) {
-    const V enclosed = width * height;
+    const V enclosed = enclosing_side(a.x1, a.x2, b.x1, b.x2) * enclosing_side(a.y1, a.y2, b.y1, b.y2);
     return overlap.iou - clamp((enclosed - overlap.united) / maximum(enclosed, floor), V(0), V(1));
   }
 
-  const V dx = centre_gap(a.x1, a.x2, b.x1, b.x2), dy = centre_gap(a.y1, a.y2, b.y1, b.y2);
-  V value = overlap.iou - ratio(dx * dx + dy * dy, maximum(width * width + height * height, floor));
+  V value = overlap.iou - distance_penalty(a, b, floor);
   if (kKind == IouKind::Complete) {
     const AspectPenalty<V> aspect = aspect_penalty(angle_gap, overlap.iou, floor);
     value = value - aspect.weight * aspect.mismatch;

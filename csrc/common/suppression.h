@@ -63,14 +63,6 @@ struct SoftNms {
   }
 };
 
-// DIoU's d^2 / c^2, as distance_box_iou has it with its default eps.
-template <class V>
-PYDET_INLINE V distance_penalty(const Box<V>& a, const Box<V>& b) {
-  const V width = enclosing_side(a.x1, a.x2, b.x1, b.x2), height = enclosing_side(a.y1, a.y2, b.y1, b.y2);
-  const V dx = centre_gap(a.x1, a.x2, b.x1, b.x2), dy = centre_gap(a.y1, a.y2, b.y1, b.y2);
-  return ratio(dx * dx + dy * dy, maximum(width * width + height * height, V(Element<V>(1e-7))));
-}
-
 template <class T>
 struct SuppressionRule {
   OverlapKind kind;
@@ -88,7 +80,7 @@ struct SuppressionRule {
       if (kind == OverlapKind::Distance) {
         const V overlap = iou(kept, candidate);
         if (!any(overlap > V(threshold))) return overlap > V(threshold);
-        const V penalty = distance_penalty(kept, candidate);
+        const V penalty = distance_penalty(kept, candidate, V(T(1e-7)));  // distance_box_iou's default eps
         return overlap - (exponent == 1 ? penalty : power_of_fraction(penalty, exponent)) > V(threshold);
       }
     }

@@ -8,10 +8,6 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// Values that are not negative order as their bits do, so atomicMax can take them.
-template <class T>
-using Bits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
-
 // The object of a warp. Its area is 0 if there is none.
 template <class T>
 struct WarpObject {
@@ -99,7 +95,7 @@ __global__ void __launch_bounds__(kThreads) task_aligned_kernel(TaskAligned prob
 
 // `quality` becomes the alignment, and peaks[image, object] its largest value and the largest IoU.
 template <class T>
-__global__ void __launch_bounds__(kThreads) alignment_kernel(TaskAligned problem, Bits<T>* peaks) {
+__global__ void __launch_bounds__(kThreads) alignment_kernel(TaskAligned problem, PeakBits<T>* peaks) {
   const ThreadPoint point(problem);
   if (point.image >= problem.images()) return;
   T alignment = 0;
@@ -109,14 +105,15 @@ __global__ void __launch_bounds__(kThreads) alignment_kernel(TaskAligned problem
     alignment = problem.alignment(
         problem.score<T>(point.image, point.number, problem.label_of(point.image, object)), overlap);
     peaks += 2 * (point.image * problem.truth.size[1] + object);
-    if (alignment > 0) atomicMax(peaks, bit_cast<Bits<T>>(alignment));
-    if (overlap > 0) atomicMax(peaks + 1, bit_cast<Bits<T>>(overlap));
+    if (alignment > 0) atomicMax(peaks, bit_cast<PeakBits<T>>(alignment));
+    if (overlap > 0) atomicMax(peaks + 1, bit_cast<PeakBits<T>>(overlap));
   }
   static_cast<T*>(problem.quality)[point.at] = alignment;
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) normalising_kernel(TaskAligned problem, const Bits<T>* peaks) {
+__global__ void __launch_bounds__(kThreads)
+    normalising_kernel(TaskAligned problem, const PeakBits<T>* peaks) {
   const ThreadPoint point(problem);
   if (point.image >= problem.images() || problem.index[point.at] < 0) return;
   peaks += 2 * (point.image * problem.truth.size[1] + problem.index[point.at]);
@@ -246,7 +243,7 @@ void solve(const TaskAligned& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) {
     using T = decltype(real);
     const Launches sizes(problem, context);
-    Bits<T>* const peaks = context.allocate<Bits<T>>(2 * sizes.objects);
+    PeakBits<T>* const peaks = context.allocate<PeakBits<T>>(2 * sizes.objects);
     fill_bytes(context, peaks, 2 * sizes.objects, 0);
     launch(context, task_aligned_kernel<T>, sizes.object_blocks, kThreads, problem);
     launch(context, alignment_kernel<T>, sizes.point_blocks, kThreads, problem, peaks);

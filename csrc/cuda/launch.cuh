@@ -83,6 +83,10 @@ PYDET_DEVICE T warp_sum(T value) {
   return value;
 }
 
+// Values that are not negative order as their bits do, so atomicMax can take them.
+template <class T>
+using PeakBits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+
 // Four values that move in one access, or in two if they are doubles.
 template <class T>
 struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Quad {

@@ -10,10 +10,6 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// IoUs are never negative, so their bits order as they do, and atomicMax can take them.
-template <class T>
-using PeakBits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
-
 template <class T>
 struct WarpAnchors {
   int64_t image, index;

@@ -3,7 +3,6 @@
 import json
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,7 @@ from pydet.detectors.base import Detector
 from pydet.detectors.limits import check_limits
 from pydet.detectors.suppression import gathered, survivors
 from pydet.engine.distance_nms import distance_nms
-from pydet.errors import InputError, MissingExtraError
+from pydet.errors import InputError, check_extra
 from pydet.files import replacing
 
 if TYPE_CHECKING:
@@ -120,7 +119,7 @@ def export(
     input_format = model.format_at(
         model.format_at(size).size
     )  # A graph has one size, whatever the picture's.
-    _check_extra()
+    check_extra("export", "onnxscript", "onnx")
     path = Path(path)
     _make_room(path)
 
@@ -144,15 +143,6 @@ def export(
     graph.producer_name, graph.producer_version = "pydet", __version__
     with replacing(path) as partial:
         partial.write_bytes(graph.SerializeToString())
-
-
-def _check_extra() -> None:
-    if find_spec("onnxscript") is None:
-        raise MissingExtraError(
-            "export needs onnxscript, which comes with the `onnx` extra: "
-            'run pip install ".[onnx]" in pydet\'s source folder',
-            name="onnxscript",
-        )
 
 
 def _make_room(path: Path) -> None:

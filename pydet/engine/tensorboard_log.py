@@ -1,21 +1,15 @@
 """A run's losses and scores, for TensorBoard."""
 
 from contextlib import AbstractContextManager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from pydet.engine.callbacks import Callback, TrainingState
-from pydet.errors import MissingExtraError
+from pydet.errors import check_extra
 
 
 def check_tensorboard() -> None:
-    if find_spec("tensorboard") is None:
-        raise MissingExtraError(
-            "a log for TensorBoard needs tensorboard, which comes with the `tensorboard` extra: "
-            'run pip install ".[tensorboard]" in pydet\'s source folder',
-            name="tensorboard",
-        )
+    check_extra("a log for TensorBoard", "tensorboard", "tensorboard")
 
 
 class TensorBoardLog(Callback, AbstractContextManager):

@@ -63,6 +63,12 @@ def not_in_onnx(name: str) -> Kernel:
     return refuse
 
 
+def save_two_tensors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    """The `setup_context` of an op that takes two tensors and then its options."""
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[2:]
+
+
 def backward_kernel(op: Op, twin: Kernel) -> Kernel:
     """Backward ops have no derivatives, so their twins run when a graph of the gradient is recorded."""
     return twin if torch.is_grad_enabled() else op

@@ -8,7 +8,7 @@ from torch import Tensor
 from pydet._private_torch import is_transformed, with_transforms
 from pydet.ops._arguments import arithmetic_dtype, as_float, position_among
 from pydet.ops._onnx.graph import Value, graph_dtype
-from pydet.ops._registry import Gradient, backward_kernel, declare
+from pydet.ops._registry import Gradient, backward_kernel, declare, save_two_tensors
 from pydet.ops.reference import focal as reference
 
 
@@ -41,10 +41,8 @@ def sigmoid_focal_loss(
     if has_classes:
         logits, targets = logits.reshape(targets.numel(), inputs.shape[-1]), targets.long().reshape(-1)
     else:
-        logits, targets = (
-            logits.reshape(1, -1),
-            (targets if targets.is_floating_point() else as_float(targets)).reshape(1, -1),
-        )
+        targets = targets if targets.is_floating_point() else as_float(targets)
+        logits, targets = logits.reshape(1, -1), targets.reshape(1, -1)
     loss = _op(logits, targets, float(alpha), float(gamma), summed)
     if reduction == "mean":
         return loss / max(inputs.numel(), 1)
@@ -69,15 +67,9 @@ def _twin(inputs: Tensor, targets: Tensor, alpha: float, gamma: float, summed: b
 
 
 def _backward_twin(grad: Tensor, inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> Tensor:
-    pull_back = torch.func.vjp(lambda logits: _twin(logits, targets, alpha, gamma, grad.dim() == 0), inputs)[
-        1
-    ]
+    summed = grad.dim() == 0
+    pull_back = torch.func.vjp(lambda logits: _twin(logits, targets, alpha, gamma, summed), inputs)[1]
     return pull_back(grad)[0].contiguous()
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -103,7 +95,11 @@ def _in_onnx(inputs: Value, targets: Value, alpha: float, gamma: float, summed: 
 
 
 _op = declare(
-    "sigmoid_focal_loss", fake=_fake, twin=_twin, gradient=Gradient(_save, _backward), onnx=_in_onnx
+    "sigmoid_focal_loss",
+    fake=_fake,
+    twin=_twin,
+    gradient=Gradient(save_two_tensors, _backward),
+    onnx=_in_onnx,
 )
 _backward_op = declare(
     "sigmoid_focal_loss_backward", fake=_fake_backward, twin=with_transforms(_backward_twin)

@@ -11,7 +11,7 @@ from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, fo
 from pydet.ops._formats import to_cxcywhr
 from pydet.ops._onnx import boxes as graph_boxes
 from pydet.ops._onnx.graph import Value, graph_dtype
-from pydet.ops._registry import Gradient, backward_kernel, declare, may_need_gradient
+from pydet.ops._registry import Gradient, backward_kernel, declare, may_need_gradient, save_two_tensors
 from pydet.ops.reference.iou import check_rotatable, iou_matrix, paired_rotated_iou
 
 PAIRS_AT_ONCE = 1 << 15  # Autograd keeps some hundred numbers for each rotated pair.
@@ -125,11 +125,6 @@ def _rotated_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor) -> tuple[Ten
     return grad1.view(boxes1.shape), grad2.view(boxes2.shape)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
-
-
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     boxes1, boxes2 = ctx.saved_tensors
     if ctx.options[1] == _codes.ROTATED:
@@ -155,7 +150,7 @@ def _in_onnx(boxes1: Value, boxes2: Value, kind: int, format: int, eps: float) -
 
 
 box_iou_op = declare(
-    "box_iou", fake=_fake_box_iou, twin=_twin, gradient=Gradient(_save, _backward), onnx=_in_onnx
+    "box_iou", fake=_fake_box_iou, twin=_twin, gradient=Gradient(save_two_tensors, _backward), onnx=_in_onnx
 )
 # The same kernel, with no autograd layer above it.
 box_iou_inference_op = declare("box_iou.inference", fake=_fake_box_iou, twin=_twin, onnx=_in_onnx)

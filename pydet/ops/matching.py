@@ -8,7 +8,7 @@ from pydet.ops._arguments import arithmetic_dtype, as_int64
 from pydet.ops._registry import declare
 from pydet.ops.matcher import Matcher
 
-__all__ = ["Matcher", "match_anchors"]
+__all__ = ["Matcher", "match_anchors"]  # Stored pickles look for Matcher here.
 
 
 def match_anchors(

@@ -11,7 +11,7 @@ from pydet.ops import _codes
 from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, position_among, reduced
 from pydet.ops._onnx import boxes as graph_boxes
 from pydet.ops._onnx.graph import Value, graph_dtype
-from pydet.ops._registry import Gradient, backward_kernel, declare
+from pydet.ops._registry import Gradient, backward_kernel, declare, save_two_tensors
 from pydet.ops.reference.paired import of_pairs
 
 _SWAPPED = {_codes.FIRST: _codes.SECOND, _codes.SECOND: _codes.FIRST}  # The other kinds are symmetric.
@@ -90,11 +90,6 @@ def _backward_twin(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *options: Any) 
     return torch.func.vjp(lambda boxes: of_pairs(boxes, boxes2, *options), boxes1)[1](grad)[0].contiguous()
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
-
-
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (boxes1, boxes2), (kind, *rest), needs = ctx.saved_tensors, ctx.options, ctx.needs_input_grad
     backward = backward_kernel(_backward_op, _backward_twin)
@@ -114,5 +109,7 @@ def _in_onnx(boxes1: Value, boxes2: Value, kind: int, eps: float, as_loss: bool)
     return values.where(finite1 & finite2, -1 if _codes.PLAIN < kind <= _codes.COMPLETE else 0)
 
 
-_op = declare("paired_box_iou", fake=_fake, twin=of_pairs, gradient=Gradient(_save, _backward), onnx=_in_onnx)
+_op = declare(
+    "paired_box_iou", fake=_fake, twin=of_pairs, gradient=Gradient(save_two_tensors, _backward), onnx=_in_onnx
+)
 _backward_op = declare("paired_box_iou_backward", fake=_fake_backward, twin=with_transforms(_backward_twin))

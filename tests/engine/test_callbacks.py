@@ -8,7 +8,7 @@ import pytest
 import torch
 from dataset_files import export_shapes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tiny_detectors import SETTINGS, shapes, tiny
+from tiny_detectors import SETTINGS, assert_same_weights, shapes, tiny
 
 import pydet
 from pydet.cli import main
@@ -20,10 +20,6 @@ DATA, VAL = shapes(8, (1, 2)), shapes(2, (1, 2))
 def train(model, **options):
     """An epoch is two steps."""
     return pydet.train(model, DATA, VAL, **{"epochs": 2, "batch": 4, "workers": 0} | options)
-
-
-def assert_same_weights(first, second):
-    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
 class Recorder(pydet.Callback):

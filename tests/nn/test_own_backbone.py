@@ -1,6 +1,6 @@
 import pytest
 import torch
-from tiny_detectors import assert_same_detections, shapes, stored, tiny
+from tiny_detectors import assert_same_detections, assert_same_weights, shapes, stored, tiny
 from torch import nn
 from torchvision.models import resnet18
 from torchvision.models.feature_extraction import create_feature_extractor
@@ -28,10 +28,6 @@ class Net(nn.Module):
     def forward(self, images):
         self.maps = [images := block(images) for block in self.blocks]
         return self.maps
-
-
-def assert_same_weights(first, second):
-    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.filterwarnings("ignore:.*a localizer learns the largest")

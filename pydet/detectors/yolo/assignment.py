@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pydet import ops
-from pydet.detectors.yolo.decoding import Head, cell_corners
+from pydet.detectors.yolo.decoding import Head, boxes_around, cell_corners
 from pydet.nn.constants import constant
 from pydet.nn.sampling import take
 from pydet.structures import Targets
@@ -52,16 +52,12 @@ def assign_by_anchor(grid: Grid, targets: Targets) -> Tensor:
         [B,N], the object of each slot or NO_OBJECT.
     """
     boxes, cell_size = targets.boxes, grid.cell_size(targets.boxes)
-    truth = _centred(
-        (grid.centres_in_cells(boxes).floor() + 0.5) * cell_size, boxes[..., 2:] - boxes[..., :2]
-    )
+    middles = (grid.centres_in_cells(boxes).floor() + 0.5) * cell_size
+    truth = boxes_around(middles, boxes[..., 2:] - boxes[..., :2])
     points, sizes = grid.points(boxes), grid.head.anchors_like(boxes).repeat(grid.shape[0] * grid.shape[1], 1)
-    anchors = _centred(points, sizes).expand(len(boxes), -1, -1)
-    strides, labels, scores = (
-        cell_size.min().expand(len(points)),
-        torch.zeros_like(targets.labels),
-        torch.ones_like(anchors[..., :1]),
-    )
+    anchors = boxes_around(points, sizes).expand(len(boxes), -1, -1)
+    strides = cell_size.min().expand(len(points))
+    labels, scores = torch.zeros_like(targets.labels), torch.ones_like(anchors[..., :1])
     return ops.assign_simota(truth, labels, points, strides, anchors, scores, topk=1, radius=0.5)[0]
 
 
@@ -117,7 +113,3 @@ def is_background(boxes: Tensor, objects: Tensor, targets: Targets) -> Tensor:
     """[B,N], true for the slots that have no object and do not point at a crowd or a difficult one."""
     on_ignored = ops.match_anchors(targets.ignored, boxes, _IGNORED_FROM_IOU, _IGNORED_FROM_IOU) >= 0
     return (objects == NO_OBJECT) & ~on_ignored
-
-
-def _centred(centres: Tensor, sizes: Tensor) -> Tensor:
-    return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)

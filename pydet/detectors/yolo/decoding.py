@@ -65,7 +65,7 @@ class Head:
             else raw[..., 2:4].clamp(max=_LARGEST_LOG_SIZE).exp()
         )
         sizes = self.anchors_like(raw) * (cell_size if self.anchors_in_cells else 1) * growth
-        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
+        boxes = boxes_around(centres, sizes)
 
         class_given_object = raw[..., 5:].softmax(dim=-1) if self.exclusive_classes else unit[..., 5:]
         scores = unit[..., 4:5] * class_given_object
@@ -86,3 +86,7 @@ def cell_corners(rows: int, columns: int, device: torch.device) -> Tensor:
     """(cx, cy) of every cell, as [H, W, 1, 2]."""
     axes = torch.arange(columns, device=device), torch.arange(rows, device=device)
     return torch.stack(torch.meshgrid(*axes, indexing="xy"), dim=-1).unsqueeze(2)
+
+
+def boxes_around(centres: Tensor, sizes: Tensor) -> Tensor:
+    return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pydet.ops._arguments import common_float
-from pydet.ops.reference.iou import box_iou, clamp_coordinates
+from pydet.ops.reference.iou import box_iou, finite_corners
 
 
 @torch.no_grad()
@@ -125,7 +125,7 @@ def _objects(truth: Tensor, counts: Tensor | None) -> tuple[Tensor, Tensor]:
 
 
 def _corners(boxes: Tensor) -> Tensor:
-    return clamp_coordinates(boxes.where(boxes.isfinite().all(-1, keepdim=True), 0))
+    return finite_corners(boxes, "xyxy")[0]
 
 
 def _areas(boxes: Tensor) -> Tensor:

@@ -278,7 +278,7 @@ def _yolo(section: Section, before: Architecture) -> Layer:
     mask = section.numbers("mask", int, ",".join(map(str, range(len(anchors)))))
     if not all(0 <= index < len(anchors) for index in mask):
         raise section.error(f"mask={section.text('mask')} is outside its {len(anchors)} anchors", "mask")
-    _diou_exponent(section)
+    _diou_exponent(section)  # Its options count as read, and a bad one is refused now.
     head = Head(
         tuple(anchors[index] for index in mask),
         section.number("classes", int, 20),
