@@ -57,7 +57,11 @@ class Backend final : cuda::Context {
 
   template <class Problem>
   void solve(const Problem& problem) {
-    cuda::solve(problem, *this);
+    try {
+      cuda::solve(problem, *this);
+    } catch (const std::invalid_argument& error) {
+      refuse(error.what());
+    }
   }
 
   // The int64 values that fill(values, count) writes, of which there are at most `capacity`.

@@ -10,8 +10,8 @@
 #include <initializer_list>
 #include <optional>
 #include <sstream>
-#include <stdexcept>
 
+#include "bindings/value_error.h"
 #include "common/view.h"
 
 namespace pydet {
@@ -26,7 +26,7 @@ template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
   std::ostringstream message;
   (message << ... << parts);
-  throw std::invalid_argument(message.str());
+  throw_value_error(message.str());
 }
 
 inline double not_negative(const char* name, double value) {
