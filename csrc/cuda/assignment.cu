@@ -1,5 +1,6 @@
-// Label assignment. A warp takes an object, and keeps its best points in its lanes. Claims meet in atomic
-// minima, whose order does not matter.
+// Label assignment. A warp takes an object and a slice of the points, and keeps the best points in its lanes.
+// One warp then picks the object's best among those of its slices. Claims meet in atomic minima, whose order
+// does not matter.
 #include "common/assignment.h"
 #include "cuda/launch.cuh"
 
@@ -7,19 +8,35 @@ namespace pydet::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kWarps = kThreads / kWarp;
 
-// The object of a warp. Its area is 0 if there is none.
+struct Span {
+  int64_t begin, end;
+};
+
+// The object of a warp, where each has `slices` warps. Its area is 0 if there is none.
 template <class T>
 struct WarpObject {
+  int slices, slice;
   int64_t row, image, number;
   Box<T> box{};
 
-  PYDET_DEVICE explicit WarpObject(const Assignment& problem)
-      : row(int64_t(blockIdx.x) * (kThreads / kWarp) + warp_index()),
-        image(row / problem.truth.size[1]),
-        number(row % problem.truth.size[1]) {
+  PYDET_DEVICE explicit WarpObject(const Assignment& problem, int slices = 1) : slices(slices) {
+    const int64_t warp = int64_t(blockIdx.x) * kWarps + warp_index();
+    slice = int(warp % slices), row = warp / slices;
+    image = row / problem.truth.size[1], number = row % problem.truth.size[1];
     if (image < problem.images() && number < problem.objects_in(image))
       box = problem.object<T>(image, number);
+  }
+
+  // -1 if it claims nothing.
+  PYDET_DEVICE int64_t label(const ByPrediction& problem) const {
+    return box.area > 0 ? problem.label_of(image, number) : -1;
+  }
+
+  PYDET_DEVICE Span slice_of(Span points) const {
+    const int64_t length = ceil_div(points.end - points.begin, slices), begin = points.begin + slice * length;
+    return {begin, minimum(begin + length, points.end)};
   }
 
   PYDET_DEVICE void stake(const Assignment& problem, int64_t point, float priority) const {
@@ -77,19 +94,48 @@ PYDET_DEVICE void for_each_best(int64_t begin, int64_t end, int count, ClaimOf c
   }
 }
 
+// For each object, `lists` rankings. Each holds the best `places` claims of every slice, or kNoClaim.
+struct Shortlists {
+  Claim* claims;  // [objects, lists, slices, places]
+  int lists, slices, places;
+
+  PYDET_DEVICE Claim* of(int64_t row, int list) const {
+    return claims + (row * lists + list) * slices * places;
+  }
+
+  template <class T, class ClaimOf>
+  PYDET_DEVICE void enter(const WarpObject<T>& object, int list, Span points, ClaimOf claim_of) const {
+    const Span own = object.slice_of(points);
+    Claim* const best = of(object.row, list) + int64_t(object.slice) * places;
+    for_each_best(own.begin, own.end, places, claim_of, [&](int rank, Claim claim) { best[rank] = claim; });
+  }
+
+  template <class Visit>
+  PYDET_DEVICE void for_each_winner(int64_t row, int list, int count, Visit visit) const {
+    const Claim* const all = of(row, list);
+    for_each_best(0, int64_t(slices) * places, count, [&](int64_t i) { return all[i]; }, visit);
+  }
+};
+
 template <class T>
-__global__ void __launch_bounds__(kThreads) task_aligned_kernel(TaskAligned problem) {
-  const WarpObject<T> object(problem);
-  const int64_t label = object.box.area > 0 ? problem.label_of(object.image, object.number) : -1;
+__global__ void __launch_bounds__(kThreads) task_aligned_search_kernel(TaskAligned problem, Shortlists best) {
+  const WarpObject<T> object(problem, best.slices);
+  const int64_t label = object.label(problem);
   if (label < 0) return;
-  const auto overlap = [&](int64_t point) { return problem.predicted_iou(object.image, point, object.box); };
-  const auto claim_of = [&](int64_t point) -> Claim {
+  best.enter(object, 0, {0, problem.point_count}, [&](int64_t point) -> Claim {
     if (!is_inside(problem.point<T>(point), object.box)) return kNoClaim;
-    return make_claim(float(problem.alignment(problem.score<T>(object.image, point, label), overlap(point))),
-                      point);
-  };
-  for_each_best(0, problem.point_count, problem.topk, claim_of, [&](int, Claim claim) {
-    object.stake(problem, index_of(claim), float(overlap(index_of(claim))));
+    const T overlap = problem.predicted_iou(object.image, point, object.box);
+    return make_claim(float(problem.alignment(problem.score<T>(object.image, point, label), overlap)), point);
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) task_aligned_kernel(TaskAligned problem, Shortlists best) {
+  const WarpObject<T> object(problem);
+  if (object.label(problem) < 0) return;
+  best.for_each_winner(object.row, 0, problem.topk, [&](int, Claim claim) {
+    const int point = index_of(claim);
+    object.stake(problem, point, float(problem.predicted_iou(object.image, point, object.box)));
   });
 }
 
@@ -123,10 +169,12 @@ __global__ void __launch_bounds__(kThreads)
 
 // Marks the points that are near any object.
 template <class T>
-__global__ void __launch_bounds__(kThreads) candidates_kernel(SimOta problem, unsigned* is_candidate) {
-  const WarpObject<T> object(problem);
-  if (!(object.box.area > 0) || problem.label_of(object.image, object.number) < 0) return;
-  for (int64_t point = lane_index(); point < problem.point_count; point += kWarp) {
+__global__ void __launch_bounds__(kThreads)
+    candidates_kernel(SimOta problem, int slices, unsigned* is_candidate) {
+  const WarpObject<T> object(problem, slices);
+  if (object.label(problem) < 0) return;
+  const Span own = object.slice_of({0, problem.point_count});
+  for (int64_t point = own.begin + lane_index(); point < own.end; point += kWarp) {
     if (is_near(problem.point<T>(point), centre_of(object.box), problem.reach<T>(point))) {
       atomicOr(is_candidate + object.image * problem.point_count + point, 1u);
     }
@@ -141,30 +189,37 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+enum SimOtaList { kByIou, kByCost, kSimOtaLists };
+
+// No IoU is above 1, so the dynamic k is at most topk.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    simota_kernel(SimOta problem, const unsigned* is_candidate, const double* background) {
-  const WarpObject<T> object(problem);
-  const int64_t label = object.box.area > 0 ? problem.label_of(object.image, object.number) : -1;
+    simota_search_kernel(SimOta problem, Shortlists best, const unsigned* is_candidate,
+                         const double* background) {
+  const WarpObject<T> object(problem, best.slices);
+  const int64_t label = object.label(problem), origin = object.image * problem.point_count;
   if (label < 0) return;
-  const int64_t origin = object.image * problem.point_count;
   const auto overlap = [&](int64_t point) { return problem.predicted_iou(object.image, point, object.box); };
-
-  double sum = 0;
-  const auto by_iou = [&](int64_t point) -> Claim {
+  best.enter(object, kByIou, {0, problem.point_count}, [&](int64_t point) -> Claim {
     if (!is_candidate[origin + point]) return kNoClaim;
     return make_claim(float(overlap(point)), point);
-  };
-  for_each_best(0, problem.point_count, problem.topk, by_iou,
-                [&](int, Claim claim) { sum += priority_of(claim); });
-
-  const auto by_cost = [&](int64_t point) -> Claim {
+  });
+  best.enter(object, kByCost, {0, problem.point_count}, [&](int64_t point) -> Claim {
     if (!is_near(problem.point<T>(point), centre_of(object.box), problem.reach<T>(point))) return kNoClaim;
     const double score = problem.score<double>(object.image, point, label);
     return make_claim(problem.priority(background[origin + point], score, overlap(point)), point);
-  };
-  for_each_best(0, problem.point_count, problem.dynamic_k(warp_sum(sum)), by_cost,
-                [&](int, Claim claim) { object.stake(problem, index_of(claim), priority_of(claim)); });
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) simota_kernel(SimOta problem, Shortlists best) {
+  const WarpObject<T> object(problem);
+  if (object.label(problem) < 0) return;
+  double sum = 0;
+  best.for_each_winner(object.row, kByIou, problem.topk,
+                       [&](int, Claim claim) { sum += priority_of(claim); });
+  best.for_each_winner(object.row, kByCost, problem.dynamic_k(warp_sum(sum)),
+                       [&](int, Claim claim) { object.stake(problem, index_of(claim), priority_of(claim)); });
 }
 
 template <class T>
@@ -177,20 +232,30 @@ __global__ void __launch_bounds__(kThreads) assigned_iou_kernel(SimOta problem) 
                  : problem.predicted_iou(point.image, point.number, problem.object<T>(point.image, object));
 }
 
-// Each object has room for `count` candidates. Without the second bound, ptxas spills to save registers.
+// There is a list for each level.
 template <class T>
-__global__ void __launch_bounds__(kThreads, 4) atss_kernel(Atss problem, Claim* candidates, int count) {
-  const WarpObject<T> object(problem);
+__global__ void __launch_bounds__(kThreads) atss_search_kernel(Atss problem, Shortlists nearest) {
+  const WarpObject<T> object(problem, nearest.slices);
   if (!(object.box.area > 0)) return;
-  candidates += object.row * count;
   const auto by_distance = [&](int64_t anchor) {
     return make_claim(-float(squared_distance(centre_of(problem.anchor<T>(anchor)), centre_of(object.box))),
                       anchor);
   };
+  for (int level = 0; level < problem.levels; ++level)
+    nearest.enter(object, level, {problem.level_starts[level], problem.level_starts[level + 1]}, by_distance);
+}
+
+// Each object has room for `count` candidates. Without the second bound, ptxas spills to save registers.
+template <class T>
+__global__ void __launch_bounds__(kThreads, 4)
+    atss_kernel(Atss problem, Shortlists nearest, Claim* candidates, int count) {
+  const WarpObject<T> object(problem);
+  if (!(object.box.area > 0)) return;
+  candidates += object.row * count;
   double sum = 0, squares = 0;
   for (int level = 0, listed = 0; level < problem.levels; ++level) {
     const int begin = problem.level_starts[level], end = problem.level_starts[level + 1];
-    for_each_best(begin, end, problem.topk, by_distance, [&](int rank, Claim claim) {
+    nearest.for_each_winner(object.row, level, problem.topk, [&](int rank, Claim claim) {
       const float overlap = float(iou(object.box, problem.anchor<T>(index_of(claim))));
       candidates[listed + rank] = make_claim(overlap, index_of(claim)), sum += overlap;
     });
@@ -211,10 +276,11 @@ __global__ void __launch_bounds__(kThreads, 4) atss_kernel(Atss problem, Claim* 
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) fcos_kernel(Fcos problem) {
-  const WarpObject<T> object(problem);
+__global__ void __launch_bounds__(kThreads) fcos_kernel(Fcos problem, int slices) {
+  const WarpObject<T> object(problem, slices);
   if (!(object.box.area > 0)) return;
-  for (int64_t point = lane_index(); point < problem.point_count; point += kWarp) {
+  const Span own = object.slice_of({0, problem.point_count});
+  for (int64_t point = own.begin + lane_index(); point < own.end; point += kWarp) {
     if (problem.suits(point, object.box)) object.stake(problem, point, -float(object.box.area));
   }
 }
@@ -223,16 +289,36 @@ __global__ void __launch_bounds__(kThreads) settling_kernel(Assignment problem) 
   if (const ThreadPoint point(problem); point.image < problem.images()) point.settle(problem);
 }
 
-// The sizes of the two kinds of launch. It starts with no point claimed.
-struct Launches {
-  int64_t objects, points, object_blocks, point_blocks;
+// Enough to fill the GPU. But one warp reads `topk` claims of every slice, which must not take much longer
+// than the search of a slice.
+int slices_for(int64_t objects, int64_t points, int topk) {
+  const int64_t to_fill = ceil_div(kBlocksToFill * kWarps, std::max<int64_t>(objects, 1));
+  const auto balanced = int64_t(2 * std::sqrt(double(points) / topk));
+  return int(std::max<int64_t>(1, std::min({to_fill, balanced, points / kWarp})));
+}
 
-  Launches(const Assignment& problem, Context& context)
+// The sizes of the three kinds of launch. It starts with no point claimed.
+struct Launches {
+  int64_t objects, points;
+  int slices, places;
+  int64_t object_blocks, slice_blocks, point_blocks;
+
+  Launches(const Assignment& problem, int topk, Context& context)
       : objects(problem.images() * problem.truth.size[1]),
         points(problem.images() * problem.point_count),
-        object_blocks(ceil_div(objects, kThreads / kWarp)),
+        slices(slices_for(objects, problem.point_count, topk)),
+        places(int(std::min<int64_t>(topk, ceil_div(problem.point_count, slices)))),
+        object_blocks(ceil_div(objects, kWarps)),
+        slice_blocks(ceil_div(objects * slices, kWarps)),
         point_blocks(ceil_div(points, kThreads)) {
     fill_bytes(context, problem.index, points, 0xff);
+  }
+
+  Shortlists shortlists(int lists, Context& context) const {
+    const int64_t count = objects * lists * slices * places;
+    Claim* const claims = context.allocate<Claim>(count);
+    fill_bytes(context, claims, count, 0xff);
+    return {claims, lists, slices, places};
   }
 };
 
@@ -242,10 +328,12 @@ template <>
 void solve(const TaskAligned& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) {
     using T = decltype(real);
-    const Launches sizes(problem, context);
+    const Launches sizes(problem, problem.topk, context);
+    const Shortlists best = sizes.shortlists(1, context);
     PeakBits<T>* const peaks = context.allocate<PeakBits<T>>(2 * sizes.objects);
     fill_bytes(context, peaks, 2 * sizes.objects, 0);
-    launch(context, task_aligned_kernel<T>, sizes.object_blocks, kThreads, problem);
+    launch(context, task_aligned_search_kernel<T>, sizes.slice_blocks, kThreads, problem, best);
+    launch(context, task_aligned_kernel<T>, sizes.object_blocks, kThreads, problem, best);
     launch(context, alignment_kernel<T>, sizes.point_blocks, kThreads, problem, peaks);
     launch(context, normalising_kernel<T>, sizes.point_blocks, kThreads, problem, peaks);
   });
@@ -255,36 +343,42 @@ template <>
 void solve(const SimOta& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) {
     using T = decltype(real);
-    const Launches sizes(problem, context);
+    const Launches sizes(problem, problem.topk, context);
+    const Shortlists best = sizes.shortlists(kSimOtaLists, context);
     unsigned* const is_candidate = context.allocate<unsigned>(sizes.points);
     double* const background = context.allocate<double>(sizes.points);
     fill_bytes(context, is_candidate, sizes.points, 0);
-    launch(context, candidates_kernel<T>, sizes.object_blocks, kThreads, problem, is_candidate);
+    launch(context, candidates_kernel<T>, sizes.slice_blocks, kThreads, problem, sizes.slices, is_candidate);
     launch(context, background_kernel, sizes.point_blocks, kThreads, problem, is_candidate, background);
-    launch(context, simota_kernel<T>, sizes.object_blocks, kThreads, problem, is_candidate, background);
+    launch(context, simota_search_kernel<T>, sizes.slice_blocks, kThreads, problem, best, is_candidate,
+           background);
+    launch(context, simota_kernel<T>, sizes.object_blocks, kThreads, problem, best);
     launch(context, assigned_iou_kernel<T>, sizes.point_blocks, kThreads, problem);
   });
 }
 
 template <>
 void solve(const Atss& problem, Context& context) {
-  const Launches sizes(problem, context);
+  const Launches sizes(problem, problem.topk, context);
+  const Shortlists nearest = sizes.shortlists(problem.levels, context);
   int count = 0;
   for (int level = 0; level < problem.levels; ++level) {
     count += std::min(problem.level_starts[level + 1] - problem.level_starts[level], problem.topk);
   }
   Claim* const candidates = context.allocate<Claim>(sizes.objects * count);
   with_precision(problem.is_double(), [&](auto real) {
-    launch(context, atss_kernel<decltype(real)>, sizes.object_blocks, kThreads, problem, candidates, count);
+    using T = decltype(real);
+    launch(context, atss_search_kernel<T>, sizes.slice_blocks, kThreads, problem, nearest);
+    launch(context, atss_kernel<T>, sizes.object_blocks, kThreads, problem, nearest, candidates, count);
   });
   launch(context, settling_kernel, sizes.point_blocks, kThreads, problem);
 }
 
 template <>
 void solve(const Fcos& problem, Context& context) {
-  const Launches sizes(problem, context);
+  const Launches sizes(problem, 1, context);
   with_precision(problem.is_double(), [&](auto real) {
-    launch(context, fcos_kernel<decltype(real)>, sizes.object_blocks, kThreads, problem);
+    launch(context, fcos_kernel<decltype(real)>, sizes.slice_blocks, kThreads, problem, sizes.slices);
   });
   launch(context, settling_kernel, sizes.point_blocks, kThreads, problem);
 }

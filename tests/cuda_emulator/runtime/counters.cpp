@@ -18,7 +18,7 @@ constexpr size_t kSectorBytes = 32;
 
 // In the order of `Counts` in counts.py.
 struct Totals {
-  int64_t sectors[3], atomics, launches, serial_barriers;
+  int64_t sectors[3], atomics, launches, serial_barriers, serial_accesses;
 };
 
 struct Instruction {
@@ -28,7 +28,8 @@ struct Instruction {
 
 bool counting = false;
 Totals totals;
-int64_t barriers_in_block, most_barriers;
+int64_t barriers_in_block, most_barriers, most_accesses;
+std::map<int, int64_t> accesses_of_threads;
 std::map<std::tuple<const void*, int, Access>, Instruction> instructions;
 
 void settle() {
@@ -51,6 +52,7 @@ void global_access(Access access, const void* address, size_t bytes, const void*
     instruction.sectors.emplace_back(turn, sector);
   }
   totals.atomics += access == kAtomic;
+  most_accesses = std::max(most_accesses, ++accesses_of_threads[running_thread]);
 }
 
 void memory_set(size_t bytes) {
@@ -61,6 +63,7 @@ void memory_set(size_t bytes) {
 void block_started() {
   settle();
   barriers_in_block = 0;
+  accesses_of_threads.clear();
 }
 
 void block_synchronized() {
@@ -71,6 +74,7 @@ void block_synchronized() {
 void launch_ended() {
   settle();
   totals.serial_barriers += std::exchange(most_barriers, 0);
+  totals.serial_accesses += std::exchange(most_accesses, 0);
   ++totals.launches;
 }
 
