@@ -1,27 +1,25 @@
 """Label assignment and the losses of dense detectors, each beside its best-known peer, on one thread.
 
-python -m benchmarks.assignment
+python -m benchmarks.assignment [--device cuda]
 """
 
 from __future__ import annotations
 
-import argparse
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import metadata
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from benchmarks import dense_heads, machine, memory, report, timing, workloads
+from benchmarks import dense_heads, machine, memory, options, report, timing, workloads
 from benchmarks.peers import assigners
 from pydet import ops
 
-_CPU = torch.device("cpu")
-_OBJECTS = (10, 100, 500)
+_OBJECTS = (2, 10, 100, 500)
+_OBJECTS_FOR_LOSSES = 10
 _MOST_OBJECTS_FOR_PEERS = 100  # With 500 they take gigabytes, and minutes.
 _PEERS = ("ultralytics", "yolox", "pixeltable-yolox", "mmdet", "scipy")
 _QUERIES = 300
@@ -77,6 +75,8 @@ def assigner_cases(batch: dense_heads.Batch, with_peers: bool) -> Iterator[Case]
             partial(peer, batch) if with_peers else None,
             _same_positives,
         )
+    fcos = partial(ops.assign_fcos, truth, batch.squares(1), level_sizes)
+    yield Case(f"FCOS, {truth.shape[1]} objects", fcos, "", None, _same_positives)
 
 
 def solver_case(batch: dense_heads.Batch, g: torch.Generator) -> Case:
@@ -90,8 +90,8 @@ def solver_case(batch: dense_heads.Batch, g: torch.Generator) -> Case:
     def scipy() -> timing.Call:
         from scipy.optimize import linear_sum_assignment
 
-        matrices = cost.double().numpy()
-        return lambda: [linear_sum_assignment(matrix) for matrix in matrices]
+        matrices = cost.double()  # From a GPU they must first be copied, as DETR does.
+        return lambda: [linear_sum_assignment(matrix) for matrix in matrices.cpu().numpy()]
 
     def same_totals(index: Tensor, pairs: Sequence[Any]) -> float:
         ours = (cost.double().gather(1, index.clamp(min=0)[:, None])[:, 0] * (index >= 0)).sum(1)
@@ -128,7 +128,7 @@ def loss_cases(batch: dense_heads.Batch, g: torch.Generator) -> Iterator[Case]:
     classes = batch.labels.gather(1, index.clamp(min=0)).where(index >= 0, -1)
     logits, one_hot = (
         batch.scores.logit(1e-6),
-        (classes[..., None] == torch.arange(batch.scores.shape[2])).float(),
+        (classes[..., None] == torch.arange(batch.scores.shape[2]).to(classes)).float(),
     )
     for form, targets in ("one-hot targets", one_hot), ("class indices", classes):
         peer = partial(_torchvision, "sigmoid_focal_loss", logits, one_hot)
@@ -144,6 +144,7 @@ def loss_cases(batch: dense_heads.Batch, g: torch.Generator) -> Iterator[Case]:
     predicted = target + 0.12 * (target[:, 2:] - target[:, :2]).repeat(1, 2) * torch.randn(
         _PAIRS, 4, generator=g
     ).clamp(-3, 3)
+    predicted, target = predicted.to(logits.device), target.to(logits.device)
     for kind in ("generalized", "distance", "complete"):
         name = f"{kind}_box_iou_loss"
         yield Case(
@@ -155,16 +156,18 @@ def loss_cases(batch: dense_heads.Batch, g: torch.Generator) -> Iterator[Case]:
         )
 
 
-def cases(images: int, side: int, trained: bool) -> Iterator[Case]:
+def cases(images: int, side: int, trained: bool, device: torch.device) -> Iterator[Case]:
     g = workloads.rng(0)
     for objects in _OBJECTS:
-        batch = dense_heads.batch(images, objects, g, side, trained=trained)
-        yield from assigner_cases(batch, objects <= _MOST_OBJECTS_FOR_PEERS)
+        batch = dense_heads.batch(images, objects, g, side, trained=trained).to(device)
+        yield from assigner_cases(batch, device.type == "cpu" and objects <= _MOST_OBJECTS_FOR_PEERS)
         yield solver_case(batch, g)
-    yield from loss_cases(dense_heads.batch(images, _OBJECTS[0], g, side, trained=trained), g)
+    yield from loss_cases(
+        dense_heads.batch(images, _OBJECTS_FOR_LOSSES, g, side, trained=trained).to(device), g
+    )
 
 
-def measure(case: Case, budget: float) -> dict[str, Any]:
+def measure(case: Case, device: torch.device, budget: float) -> dict[str, Any]:
     calls = [case.call]
     try:
         calls += [case.peer()] if case.peer else []
@@ -175,8 +178,8 @@ def measure(case: Case, budget: float) -> dict[str, Any]:
         "case": case.name,
         "peer": case.peer_name if results[1:] else None,
         "agreement": case.agreement(*results) if results[1:] else None,
-        "seconds": timing.medians(calls, _CPU, budget),
-        "peak_bytes": [memory.peak_bytes(call, _CPU) for call in calls],
+        "seconds": timing.medians(calls, device, budget),
+        "peak_bytes": [memory.peak_bytes(call, device) for call in calls],
     }
 
 
@@ -195,29 +198,23 @@ def _row(record: dict[str, Any]) -> dict[str, str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", metavar="WORD", help="only cases whose name contains it")
+    parser = options.parser(__doc__)
     parser.add_argument("--images", type=int, default=16, help="in a batch")
     parser.add_argument("--side", type=int, default=640, help="of an image; 640 gives 8,400 points")
     parser.add_argument("--untrained", action="store_true", help="predictions as at the start of training")
-    parser.add_argument("--budget", type=float, default=0.3, metavar="SECONDS", help="time for each timing")
-    parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), metavar="DIR")
-    options = parser.parse_args(arguments)
-    options.out.mkdir(parents=True, exist_ok=True)
+    given = parser.parse_args(arguments)
     torch.set_num_threads(1)
-    chosen = (
-        case
-        for case in cases(options.images, options.side, not options.untrained)
-        if options.only in case.name
-    )
-    if not (records := [measure(case, options.budget) for case in chosen]):
-        parser.error(f"no case has {options.only!r} in its name")
-    described = machine.describe(_CPU, [name for name in _PEERS if any(metadata.distributions(name=name))])
-    report.publish(
-        options.out / "assignment",
-        {"machine": described, "runs": records},
-        [report.heading(described), report.table(list(map(_row, records)))],
-    )
+    peers = [name for name in _PEERS if any(metadata.distributions(name=name))]
+    described, records = machine.describe(given.device, peers), []
+    stem = given.out / f"assignment-{given.device.type}"
+    for case in cases(given.images, given.side, not given.untrained, given.device):
+        if given.only in case.name:
+            records.append(measure(case, given.device, given.budget or 0.3))
+            shown = [report.heading(described), report.table(list(map(_row, records)))]
+            report.save(stem, {"machine": described, "runs": records}, shown)
+    if not records:
+        parser.error(f"no case has {given.only!r} in its name")
+    print(*shown, sep="\n\n")
 
 
 if __name__ == "__main__":

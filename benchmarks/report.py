@@ -63,11 +63,16 @@ def progress(measurement: Measurement) -> None:
     print(f"{measurement.case} (ms): {times}", file=sys.stderr, flush=True)
 
 
+def save(stem: Path, record: Mapping[str, Any], paragraphs: Sequence[str]) -> None:
+    """Write STEM.md and STEM.json. A run that may be stopped calls this after each result."""
+    stem.with_suffix(".json").write_text(json.dumps(record, indent=1, default=asdict) + "\n", "utf-8")
+    stem.with_suffix(".md").write_text("\n\n".join(paragraphs) + "\n", "utf-8")
+
+
 def publish(
     stem: Path, record: Mapping[str, Any], shown: Sequence[str], appendix: Sequence[str] = ()
 ) -> None:
-    """Print the paragraphs in `shown`, and write STEM.md and STEM.json."""
-    stem.with_suffix(".json").write_text(json.dumps(record, indent=1, default=asdict) + "\n", "utf-8")
-    stem.with_suffix(".md").write_text("\n\n".join([*shown, *appendix]) + "\n", "utf-8")
+    """Save the results, and print the paragraphs in `shown`."""
+    save(stem, record, [*shown, *appendix])
     print("\n\n".join(shown))
     print(f"Wrote {stem}.json and {stem}.md", file=sys.stderr)

@@ -40,9 +40,10 @@ def mapped_ahead(
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()
+    errors: list[Exception] = []
     pool = ThreadPoolExecutor(threads, initializer=set_up)
     try:
-        for item in items:
+        for item in until_error(items, errors):
             pending.append(pool.submit(function, item))
             if len(pending) > max(threads, batch):
                 yield pending.popleft().result()
@@ -50,6 +51,16 @@ def mapped_ahead(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+    if errors:
+        raise errors[0]
+
+
+def until_error(items: Iterable[Item], errors: list[Exception]) -> Iterator[Item]:
+    """The pictures before an unreadable one must still get their results."""
+    try:
+        yield from items
+    except Exception as error:
+        errors.append(error)
 
 
 def decoded_ahead(samples: Iterable[Sample], threads: int, batch: int) -> Iterator[Sample]:

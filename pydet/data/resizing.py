@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -71,6 +72,7 @@ class InputFormat:
     letterbox: bool = False
     antialias: bool = False
     takes_bytes: bool = False
+    resizes_bytes: ClassVar[bool] = True
 
     def resized(self, size: int | tuple[int, int]) -> "InputFormat":
         height, width = size if isinstance(size, tuple | list) else (size, size)
@@ -84,19 +86,33 @@ class InputFormat:
 
     def fit(self, pixels: Tensor) -> tuple[Tensor, Placement]:
         """Turns RGB bytes [3,H,W] into float32 [C,H,W] in 0 to 1 on the same device."""
-        placement = self.place((pixels.shape[2], pixels.shape[1]))
-        (width, height), (left, top) = placement.size, placement.corner
-        pixels = self.resize(_grey(pixels) if self.channels == 1 else pixels, (height, width))
-        margins = (left, self.size[1] - width - left, top, self.size[0] - height - top)
-        return F.pad(pixels, margins, value=_LETTERBOX_GREY) if self.letterbox else pixels, placement
+        pixels, placement = self.prepare(pixels)
+        return self.finish(pixels, placement), placement
 
-    def resize(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
-        """From bytes [C,H,W] to float32 in 0 to 1. Only the CPU has a kernel for bytes."""
-        batch = as_batch(pixels if pixels.is_cpu else pixels.float())
-        resized = F.interpolate(batch, size, mode="bilinear", antialias=self.antialias)[0]
+    def prepare(self, pixels: Tensor) -> tuple[Tensor, Placement]:
+        """The part of `fit` that leaves bytes, for any thread to do. Only the CPU can resize bytes."""
+        placement = self.place((pixels.shape[2], pixels.shape[1]))
+        if self.resizes_bytes and pixels.is_cpu:
+            pixels = self._interpolated(self._in_channels(pixels), placement)
+        return pixels, placement
+
+    def finish(self, pixels: Tensor, placement: Placement) -> Tensor:
+        """The rest of `fit`, for the network's device to do."""
+        (width, height), (left, top) = placement.size, placement.corner
         if self.takes_bytes and pixels.is_cpu and not self.letterbox:  # Its grey lies between two bytes.
-            return resized
-        return (resized.float() if pixels.is_cpu else resized.round_()).div_(255)
+            return pixels
+        pixels = self._in_channels(pixels).float().div_(255)
+        if pixels.shape[1:] != (height, width):
+            pixels = self._interpolated(pixels, placement)
+        margins = (left, self.size[1] - width - left, top, self.size[0] - height - top)
+        return F.pad(pixels, margins, value=_LETTERBOX_GREY) if self.letterbox else pixels
+
+    def _in_channels(self, pixels: Tensor) -> Tensor:
+        return pixels if len(pixels) == self.channels else _grey(pixels)
+
+    def _interpolated(self, pixels: Tensor, placement: Placement) -> Tensor:
+        size = placement.size[::-1]
+        return F.interpolate(as_batch(pixels), size, mode="bilinear", antialias=self.antialias)[0]
 
     def place(self, original_size: tuple[int, int]) -> Placement:
         """Where `fit` puts a picture of this (width, height)."""
@@ -111,6 +127,13 @@ class InputFormat:
 def as_batch(pixels: Tensor) -> Tensor:
     """[1,C,H,W] with its channels last in memory, which torch resizes fastest."""
     return pixels.permute(1, 2, 0).contiguous().unsqueeze(0).permute(0, 3, 1, 2)
+
+
+def uploaded(pixels: Tensor, device: torch.device) -> Tensor:
+    """[C,H,W] on that device. A GPU copies from pinned memory while the host goes on."""
+    if pixels.is_cpu and device.type == "cuda":
+        return as_batch(pixels)[0].pin_memory().to(device, non_blocking=True)
+    return pixels.to(device)
 
 
 def _grey(pixels: Tensor) -> Tensor:

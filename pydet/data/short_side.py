@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-from torch.nn import functional as F
-
-from pydet.data.resizing import InputFormat, Placement, as_batch
+from pydet.data.resizing import InputFormat, Placement
 
 
 @dataclass(frozen=True)
@@ -14,6 +11,8 @@ class ShortSideFormat(InputFormat):
 
     That is 600 and 1,000 in the papers, and 800 and 1,333 in torchvision. Training sees square crops.
     """
+
+    resizes_bytes = False  # As in torchvision: rounding to bytes would move the scores of its models.
 
     def resized(self, size: int | tuple[int, int]) -> InputFormat:
         if isinstance(size, tuple | list):
@@ -25,7 +24,3 @@ class ShortSideFormat(InputFormat):
         scale = min(side / min(original_size), side * 5 // 3 / max(original_size))
         width, height = (max(1, int(length * scale)) for length in original_size)
         return Placement(original_size, (width, height), (0, 0))
-
-    def resize(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
-        """In floats, as torchvision resizes: rounding to bytes would move the scores of its models."""
-        return F.interpolate(as_batch(pixels) / 255, size, mode="bilinear", antialias=self.antialias)[0]

@@ -25,6 +25,7 @@ from pydet.detectors.pipeline import (
     Finder,
     Request,
     each_result,
+    fitted,
     in_batches,
     in_tiles,
     labels_of,
@@ -156,8 +157,7 @@ class Detector(nn.Module):
                 return self.best_candidates(images, placements=placements, **limits)
             return mapped_back(self.detect(images, **limits), placements)
 
-        fitted = (request.input_format.fit(picture.image) for picture in pictures)
-        return in_batches(partial(self.infer, detect), fitted, request.batch)
+        return in_batches(partial(self.infer, detect), fitted(pictures, request, self.device), request.batch)
 
     def infer(self, function: Callable[..., Result], pixels: Tensor, *more: Any) -> Result:
         """Calls it in evaluation and inference mode, which must not last while a stream's caller runs."""

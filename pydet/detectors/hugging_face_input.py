@@ -54,9 +54,9 @@ class ProcessorFormat(InputFormat):
         shape_only = torch.empty(3, *original_size[::-1], dtype=torch.uint8, device="meta")
         return Placement(original_size, _size_of(self._scaled(shape_only)), (0, 0))
 
-    def fit(self, pixels: Tensor) -> tuple[Tensor, Placement]:
+    def prepare(self, pixels: Tensor) -> tuple[Tensor, Placement]:
         scaled = self._scaled(pixels)
-        return self._padded(scaled / 255), Placement(_size_of(pixels), _size_of(scaled), (0, 0))
+        return scaled, Placement(_size_of(pixels), _size_of(scaled), (0, 0))
 
     def _scaled(self, pixels: Tensor) -> Tensor:
         only_resize = {"do_rescale": False, "do_normalize": False, "do_pad": False, "size": dict(self.rule)}
@@ -71,7 +71,8 @@ class ProcessorFormat(InputFormat):
             ) from error
         return scaled["pixel_values"][0]
 
-    def _padded(self, pixels: Tensor) -> Tensor:
+    def finish(self, pixels: Tensor, placement: Placement) -> Tensor:
+        pixels = pixels / 255
         if not self.letterbox:
             return pixels
         mean, _ = mean_and_std(self.processor)

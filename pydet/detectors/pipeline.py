@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pydet import ops
 from pydet.data.classes import find_classes
-from pydet.data.resizing import InputFormat, Placement, as_batch
+from pydet.data.read_ahead import decoders_for, mapped_ahead
+from pydet.data.resizing import InputFormat, Placement, as_batch, uploaded
 from pydet.data.sources import Picture
 from pydet.detectors.limits import cut_to
 from pydet.detectors.suppression import true_places
@@ -91,6 +92,17 @@ def in_tiles(
         views = list(find(seen, replace(request, read_ahead=True)))
         *parts, whole = (found.to("cpu") for found in views)  # Merging is many small steps.
         yield merge_tiles(tiles, parts, whole, request.iou).to(views[0].boxes.device)
+
+
+def fitted(
+    pictures: Iterable[Picture], request: Request, device: torch.device
+) -> Iterator[tuple[Tensor, Placement]]:
+    """Each picture as the network's input. One thread could not resize them as fast as a GPU takes them."""
+    images = (picture.image for picture in pictures)
+    for is_cpu, alike in groupby(images, key=lambda image: image.is_cpu):
+        threads = decoders_for(device) if request.read_ahead and is_cpu and device.type != "cpu" else 0
+        for pixels, placement in mapped_ahead(request.input_format.prepare, alike, threads, request.batch):
+            yield request.input_format.finish(uploaded(pixels, device), placement), placement
 
 
 def in_batches(

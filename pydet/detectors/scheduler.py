@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 import torch
 
-from pydet.data.read_ahead import mapped_ahead
+from pydet.data.read_ahead import mapped_ahead, until_error
 from pydet.data.sources import Picture
 from pydet.detectors.pipeline import Finder, Request
 from pydet.nn.onnx_runtime import limit_own_threads
@@ -40,7 +40,7 @@ class Scheduler:
             return
         errors: list[Exception] = []
         workers = min(self.threads, _MOST_WORKERS)
-        groups = _groups(_until_error(pictures, errors), request, workers)
+        groups = _groups(until_error(pictures, errors), request, workers)
         are_enough, groups = _has_at_least(workers, groups)
         if workers > 1 and are_enough:
             set_up = partial(_set_up_worker, self.threads - workers + 1, torch.get_num_threads())
@@ -88,14 +88,6 @@ def _groups(pictures: Iterable[Picture], request: Request, workers: int) -> Iter
             group, pixels = [], 0
     if group:
         yield group
-
-
-def _until_error(pictures: Iterable[Picture], errors: list[Exception]) -> Iterator[Picture]:
-    """The pictures before an unreadable one must still get their results."""
-    try:
-        yield from pictures
-    except Exception as error:
-        errors.append(error)
 
 
 def _has_at_least(count: int, groups: Iterator[list[Picture]]) -> tuple[bool, Iterator[list[Picture]]]:

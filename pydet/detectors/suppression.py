@@ -27,9 +27,7 @@ def survivors(
         Their rows in `boxes.flatten(1, -2)` and their labels, each [B,length] and padded with -1; and how
         many each picture has.
     """
-    limits: dict[str, Any] = {"score_threshold": conf, "max_det": length}
-    if diou_exponent is not None:
-        limits |= {"overlap": "diou", "exponent": diou_exponent}
+    limits: dict[str, Any] = {"score_threshold": conf, "max_det": length, **_overlap(diou_exponent)}
     if boxes.ndim == 3:
         return ops.nms_padded(boxes, scores, iou, **limits)
     labels = torch.arange(scores.shape[2], device=scores.device).expand_as(scores).flatten(1)
@@ -57,12 +55,13 @@ def best_detections(
     placements: Sequence[Placement] | None = None,
     diou_exponent: float | None = None,
 ) -> list[Detections]:
-    """The survivors without their padding. A GPU is waited for once, when all else is done.
+    """The survivors without their padding. A GPU is waited for twice: before NMS, and at the end.
 
     Args:
         placements: Map the boxes back to these pictures, and drop those that lie wholly outside.
     """
-    rows, labels = _padded_survivors(boxes, scores, conf, iou, max_det, diou_exponent)
+    suppress = _survivors_on_a_cpu if scores.is_cpu else survivors_after_counting
+    rows, labels = suppress(boxes, scores, conf, iou, max_det, diou_exponent)
     boxes, scores = gathered(boxes, scores, rows, labels)
     is_kept = labels >= 0
     if placements is not None:
@@ -85,15 +84,38 @@ def true_places(mask: Tensor, count: int) -> Tensor:
     return mask.to(torch.uint8).argsort(descending=True, stable=True)[:count]
 
 
-def _padded_survivors(
+def _survivors_on_a_cpu(
     boxes: Tensor, scores: Tensor, conf: float, iou: float, max_det: int, diou_exponent: float | None
 ) -> tuple[Tensor, Tensor]:
-    """Short padding saves a CPU much work. A GPU would have to wait to learn how short it can be."""
+    """Short padding saves much work, so it is tried first."""
     longest = min(max_det, scores.shape[1] * scores.shape[2])
-    if not scores.is_cpu:
-        return survivors(boxes, scores, conf, iou, longest, diou_exponent)[:2]
     for length in min(longest, _USUAL_MOST_SURVIVORS), longest:
         rows, labels, counts = survivors(boxes, scores, conf, iou, length, diou_exponent)
         if (most := max(counts.tolist(), default=0)) < length or length == longest:
             break
     return rows[:, :most], labels[:, :most]
+
+
+def survivors_after_counting(
+    boxes: Tensor,
+    scores: Tensor,
+    conf: float,
+    iou: float,
+    max_det: int,
+    diou_exponent: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """For a GPU, whose launches and memory follow the shapes. One wait tells how few candidates pass."""
+    passes = scores.flatten(1) > conf
+    most = max(passes.sum(dim=1, dtype=torch.int32).tolist(), default=0)
+    # A picture with fewer gets some that do not pass. The order decides between equal scores.
+    places = passes.view(torch.uint8).topk(most, sorted=False).indices.sort().values
+    rows, labels = places if boxes.ndim == 4 else places // scores.shape[2], places % scores.shape[2]
+    boxes, scores = gathered(boxes, scores, rows, labels)
+    kept, labels, _ = ops.nms_padded(
+        boxes, scores, iou, labels, conf, min(max_det, most), **_overlap(diou_exponent)
+    )
+    return rows.gather(1, kept.clamp(min=0)), labels
+
+
+def _overlap(diou_exponent: float | None) -> dict[str, Any]:
+    return {} if diou_exponent is None else {"overlap": "diou", "exponent": diou_exponent}

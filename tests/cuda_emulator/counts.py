@@ -15,8 +15,10 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks import report, workloads
+from benchmarks import dense_heads, report, workloads
+from benchmarks.assignment import assigner_cases
 from pydet import ops
+from pydet.detectors.suppression import survivors_after_counting
 
 from .checkers import RACE
 from .compiler import build_pydet
@@ -25,7 +27,7 @@ CHANNELS = 128
 
 
 class Counts(NamedTuple):
-    """`barriers` adds up, over the launches, the most that any one block passed: the serial depth."""
+    """The last two tell the serial depth: the most of any one block or thread, summed over the launches."""
 
     read: int
     written: int
@@ -33,6 +35,7 @@ class Counts(NamedTuple):
     atomics: int
     launches: int
     barriers: int
+    accesses: int
 
 
 class Case(NamedTuple):
@@ -77,6 +80,16 @@ def cases() -> Iterator[Case]:
                 partial(ops.soft_nms, boxes, scores, method=method),
             )
 
+    batch = dense_heads.batch(1, 2, g, 640)
+    for assigner in assigner_cases(batch, with_peers=False):
+        yield Case(assigner.name, len(batch.points), assigner.call)
+
+    # The 8,400 boxes and 80 classes of the large YOLO.
+    scores = torch.zeros_like(batch.scores)
+    scores.view(-1)[torch.randperm(scores.numel(), generator=g)[:1000]] = 0.5
+    nms = partial(survivors_after_counting, batch.boxes, scores, 0.25, 0.5, scores.numel())
+    yield Case("nms in predict, 1,000 pass", 1000, nms)
+
 
 def _both_ways(name: str, pool: Callable[..., torch.Tensor], *maps: torch.Tensor) -> Iterator[Case]:
     """The result that the backward pass starts from is made now, by the CPU's kernels."""
@@ -114,8 +127,16 @@ def main() -> None:
 
 def _row(case: Case, counts: Counts) -> dict[str, str]:
     each = [f"{total / case.outputs:.2f}" for total in counts[:4]]
-    titles = "Case", "Sectors read", "Written", "Of atomics", "Atomics", "Launches", "Serial barriers"
-    return dict(zip(titles, [case.name, *each, str(counts.launches), str(counts.barriers)], strict=True))
+    titles = (
+        "Sectors read",
+        "Written",
+        "Of atomics",
+        "Atomics",
+        "Launches",
+        "Serial barriers",
+        "Serial accesses",
+    )
+    return {"Case": case.name} | dict(zip(titles, [*each, *map(str, counts[4:])], strict=True))
 
 
 if __name__ == "__main__":

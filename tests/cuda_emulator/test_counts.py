@@ -31,3 +31,16 @@ def test_a_map_without_rois_is_not_transposed(counts):
 
 def test_soft_nms_takes_separate_clusters_at_once(counts):
     assert counts["soft nms, linear, spread out"]["barriers"] < 100  # It keeps over 800 boxes.
+
+
+def test_nms_in_predict_follows_the_candidates_that_pass(counts):
+    nms = counts["nms in predict, 1,000 pass"]
+    assert nms["launches"] <= 10
+    assert nms["written"] < 10 * nms["outputs"]
+
+
+@pytest.mark.parametrize("rule", ["task-aligned", "SimOTA", "ATSS", "FCOS"])
+def test_two_objects_share_their_points_among_many_warps(counts, rule):
+    assigner = counts[f"{rule}, 2 objects"]
+    alone = 2 * assigner["outputs"] / 32  # One warp's lanes would each read so many coordinates.
+    assert assigner["accesses"] < 0.6 * alone

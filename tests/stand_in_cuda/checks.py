@@ -119,7 +119,7 @@ def test_every_detector_trains_and_predicts(kind, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("kind", ["yolo", "faster-rcnn", "localizer"])
-def test_pictures_on_the_gpu_stay_there_and_a_batch_waits_once(kind):
+def test_pictures_on_the_gpu_stay_there_and_a_batch_waits_twice(kind):
     # Faster R-CNN would look again at a picture that is crowded for its few proposals.
     model = pydet.load(stored(kind)).with_settings({"proposals": 300} if kind == "faster-rcnn" else {})
     images = torch.stack([to_bytes(sample.image.resize((90, 70))) for sample in shapes(4, (1, 2))])
@@ -127,11 +127,36 @@ def test_pictures_on_the_gpu_stay_there_and_a_batch_waits_once(kind):
     model, images = model.cuda(), images.cuda()
     with gpu.waits() as waits:
         results = model.predict(images, batch=4)
-    assert (len(waits), results[0].boxes.is_cuda) == (1, True), waits
+    assert (len(waits), results[0].boxes.is_cuda) == (2, True), waits
     for found, half, wanted in zip(results, model.optimize().stream(images), expected, strict=True):
         assert_same_detections(found.to("cpu"), wanted, pixels=1)  # A GPU resizes in floats.
         best = [float(some.scores[0]) for some in (found, half)]
         assert best == pytest.approx([float(wanted.scores[0])] * 2, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "sent"),
+    [
+        ("yolo", {}, (3, 64, 64)),
+        ("faster-rcnn", {"proposals": 300}, (3, 64, 64)),
+        ("faster-rcnn", {"proposals": 300, "keep_proportions": True}, (3, 70, 90)),
+    ],
+)
+def test_files_go_to_the_gpu_as_pinned_bytes_and_a_batch_waits_twice(kind, changes, sent, tmp_path):
+    model = pydet.load(stored(kind)).with_settings(changes)
+    for number, sample in enumerate(shapes(4, (1, 2))):
+        sample.image.resize((90, 70)).save(tmp_path / f"{number}.png")
+    expected = model.predict(tmp_path)
+    model.cuda()
+    gpu.uploads.clear()
+    with gpu.waits() as waits:
+        results = model.predict(tmp_path, batch=4)
+    assert len(waits) == 2, waits
+    assert [upload for upload in gpu.uploads if math.prod(upload[1]) > 1000] == [
+        (torch.uint8, sent, True)
+    ] * 4
+    for found, wanted in zip(results, expected, strict=True):
+        assert_same_detections(found.to("cpu"), wanted)
 
 
 def test_a_late_reading_names_the_step_that_diverged_and_the_checkpoint_stands(tmp_path):

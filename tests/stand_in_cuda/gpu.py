@@ -24,6 +24,8 @@ _ANY_DEVICES = {aten._to_copy, aten.copy_, aten._has_compatible_shallow_copy_typ
 _READING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _READING_OPS = {aten.item, aten.is_nonzero, torch.ops.pydet.nms}  # which lack those tags
 _waits = []
+uploads = []
+"""The dtype, the shape and whether it was pinned, of each tensor that was copied to the GPU."""
 
 
 class OnGpu(torch.Tensor):
@@ -80,6 +82,8 @@ def _run(op, args, kwargs):
     _check_devices(op, args, kwargs, tensors)
     if _makes_the_host_wait(op, args, kwargs, to_gpu):
         _waits.append(f"{op} at {_caller()}")
+    if op.overloadpacket is aten._to_copy and not from_gpu:
+        uploads.append((args[0].dtype, tuple(args[0].shape), hasattr(args[0], "was_pinned")))
     with torch._C._DisableAutocast():
         result = op(*tree_map(_on_cpu, args), **tree_map(_on_cpu, kwargs))
     return _returned(op, args, kwargs, result) if to_gpu else result
@@ -134,6 +138,12 @@ def waits():
     found += _waits[start:]
 
 
+def _pinned(tensor):
+    copy = tensor.clone()
+    copy.was_pinned = True
+    return copy
+
+
 def install():
     torch._C._set_only_lift_cpu_tensors(True)  # so that `torch.tensor(device=...)` is seen to copy
     torch._C._ensureCUDADeviceGuardSet()
@@ -153,6 +163,7 @@ def install():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     _library._verdicts[0] = None
     torch.utils.data.DataLoader.pin_memory = property(lambda _: False, lambda *_: None)  # needs a driver
+    torch.Tensor.pin_memory = _pinned
     torch.backends.cudnn.enabled = False
     torch.__future__.set_overwrite_module_params_on_conversion(True)
     _Factories().__enter__()

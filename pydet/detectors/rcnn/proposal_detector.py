@@ -15,7 +15,7 @@ from pydet import ops
 from pydet.data.augmentation import Augmentation
 from pydet.data.dataset import Supply
 from pydet.data.images import ImageSource, read_image
-from pydet.data.resizing import InputFormat, Placement
+from pydet.data.resizing import InputFormat, Placement, uploaded
 from pydet.data.sources import Picture, Source
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.detectors.base import Detector
@@ -157,5 +157,6 @@ class ProposalDetector(Detector, ABC):
         regions = self.propose(image) if given is None else as_boxes(given, "proposals")
         regions = ops.clip_boxes_to_image(regions, (image.shape[1], image.shape[2]))
         regions = regions[has_area(regions)]
-        pixels, placement = input_format.fit(image)
+        pixels, placement = input_format.prepare(image)
+        pixels = input_format.finish(uploaded(pixels, self.device), placement)
         return pixels, placement, placement.points_in_input(regions.unflatten(1, (2, 2))).flatten(1)
