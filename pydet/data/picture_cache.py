@@ -32,7 +32,7 @@ class PictureCache:
         """The number of workers. Where they are not forked, each has a share of the budget to itself."""
         index_bytes = (count + 1) * _ROW.itemsize
         try:
-            self._lock = multiprocessing.Lock()
+            self._lock = multiprocessing.get_context("fork").Lock()
             memory = np.frombuffer(mmap.mmap(-1, index_bytes + budget), np.uint8)
         except OSError:  # Training is slower without a cache, but it works.
             memory = np.zeros(index_bytes, np.uint8)
@@ -47,7 +47,8 @@ class PictureCache:
         if len(self._store) == 0:
             return None
         with self._lock:
-            end, side, (height, width), (original_width, original_height) = self._rows[index].tolist()
+            row: Any = self._rows[index].tolist()
+        end, side, (height, width), (original_width, original_height) = row
         if side != max_side:
             return None
         pixels = self._store[end - 3 * int(height) * int(width) : end].reshape(height, width, 3)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -26,6 +27,8 @@ from pydet.structures import Targets
 
 _SHARED_MEMORY = Path("/dev/shm")
 _BATCHES_AHEAD = 2  # for each worker
+# A worker that is not forked runs the user's script again. macOS's own libraries can crash in a forked one.
+_CAN_FORK = sys.platform != "darwin"
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,7 @@ class Batches:
             collate_fn=_unchanged,
             pin_memory=device.type == "cuda",
             prefetch_factor=_BATCHES_AHEAD if workers else None,
+            multiprocessing_context="fork" if workers and _CAN_FORK else None,
         )
         for batch in loader:
             yield batch.to(device)
@@ -125,6 +129,8 @@ class Batches:
 
 def default_workers(device: torch.device) -> int:
     """On a CPU the network needs the cores more."""
+    if not _CAN_FORK:
+        return 0
     if device.type == "cpu":
         return torch.get_num_threads() // 4
     return min(8, (os.cpu_count() or 1) // _processes_on_this_machine())

@@ -52,11 +52,11 @@ def joined(device: torch.device) -> Iterator[None]:
             world_size=size,
             timeout=_PATIENCE,
         )
-    try:
-        yield
-    finally:
-        if joins:
-            distributed.destroy_process_group()
+    yield
+    # Not after an error: NCCL would wait here for the others, which wait for this process in a collective.
+    # torchrun stops them when this one exits.
+    if joins:
+        distributed.destroy_process_group()
 
 
 def summed(values: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from itertools import count
 from pathlib import Path
 
@@ -14,12 +15,14 @@ from tiny_detectors import shapes, tiny
 import pydet
 from pydet.engine.optimiser import Optimiser
 
+TORCHRUN = "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"
 
-def in_a_new_process(*arguments):
+
+def in_a_new_process(*arguments, seconds=240):
     tests = Path(__file__).parents[1]
     environment = os.environ | {"PYTHONPATH": f"{tests}{os.pathsep}{tests.parent}", "OMP_NUM_THREADS": "1"}
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=seconds)
 
 
 def one_step(objects):
@@ -75,8 +78,7 @@ def stop_together(folder):
 
 @pytest.mark.slow
 def test_two_processes_take_the_step_of_one_with_the_joint_batch(tmp_path):
-    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"
-    finished = in_a_new_process(*torchrun, __file__, "share_steps", tmp_path)
+    finished = in_a_new_process(*TORCHRUN, __file__, "share_steps", tmp_path)
     assert finished.returncode == 0, finished.stderr
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
@@ -93,6 +95,42 @@ def test_two_processes_take_the_step_of_one_with_the_joint_batch(tmp_path):
     assert [steps for steps, _ in first] == [3, 6]
     assert len(list(tmp_path.glob("patient/report*"))) == 2
     assert len(list(tmp_path.glob("patient/tensorboard/*"))) == 1
+
+
+class FailInTheSecondProcess(pydet.Callback):
+    def on_step(self, state):
+        if not state.is_first:
+            raise ZeroDivisionError("only in the second process")
+        time.sleep(100)  # NCCL does not notice that a partner has gone.
+
+
+def fail_in_one_process(folder):
+    torch.distributed.destroy_process_group = lambda: time.sleep(100)  # NCCL's waits for the others.
+    pydet.train(tiny("yolo"), shapes(8, (1, 2)), epochs=2, workers=0, callbacks=[FailInTheSecondProcess()])
+
+
+@pytest.mark.slow
+def test_an_error_in_one_process_ends_the_job_with_its_traceback(tmp_path):
+    finished = in_a_new_process(*TORCHRUN, __file__, "fail_in_one_process", tmp_path, seconds=60)
+    assert finished.returncode != 0
+    assert "in on_step" in finished.stderr
+    assert "ZeroDivisionError: only in the second process" in finished.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["forkserver", "spawn"])
+def test_a_script_without_a_main_guard_trains_with_workers(method, tmp_path):
+    (script := tmp_path / "script.py").write_text(f"""
+import multiprocessing
+multiprocessing.set_start_method({method!r}, force=True)
+import pydet, torch
+from tiny_detectors import shapes, tiny
+print("started")
+torch.set_num_threads(4)
+pydet.train(tiny("yolo"), shapes(8, (1, 2)), epochs=1)
+""")
+    finished = in_a_new_process(script)
+    assert (finished.returncode, finished.stdout) == (0, "started\n"), finished.stderr
 
 
 def run(folder, resume=False):
