@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 
@@ -34,6 +35,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         bandwidths[threads] = timing.bandwidth(device, budget)
 
     runs: dict[int, list[Measurement]] = {threads: [] for threads in thread_counts}
+    titles = {n: "CUDA" if on_gpu else "One thread" if n == 1 else f"{n} threads" for n in runs}
+    stem = args.out / f"operators-{device.type}"
+
+    def results() -> tuple[dict[str, Any], list[str]]:
+        measurements = [measurement for run in runs.values() for measurement in run]
+        shown = ["# Operators", report.heading(host)]
+        shown += [f"Missing peer: {name} ({why})." for name, why in missing.items()]
+        for threads, run in runs.items():
+            serial = runs.get(1) if threads > 1 else None
+            rows = [summary(m, serial[index] if serial else None, on_gpu) for index, m in enumerate(run)]
+            copy = f"A large copy moves {number(bandwidths[threads], 1e-9)} GB/s."
+            shown += [f"## {titles[threads]}", copy, report.table(rows)]
+        record = {"machine": host, "seed": args.seed, "missing": missing, "bytes_per_second": bandwidths}
+        return record | {"measurements": measurements}, shown + report.faults(measurements)
+
     for name, problem in cases:
         traffic = problem.least_traffic()
         for threads, run in runs.items():
@@ -41,25 +57,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             run.append(measure(name, problem, found, device, budget))
             run[-1].floor_seconds = traffic / bandwidths[threads]
             report.progress(run[-1])
+        report.save(stem, *results())
     if on_gpu:  # last, because a failed capture can spoil whatever follows it
         for (_, problem), measurement in zip(cases, runs[1], strict=True):
             add_kernel_time(measurement, problem, device, budget / 3)
+            report.save(stem, *results())
 
-    titles = {n: "CUDA" if on_gpu else "One thread" if n == 1 else f"{n} threads" for n in runs}
-    measurements = [measurement for run in runs.values() for measurement in run]
-    shown = ["# Operators", report.heading(host)]
-    shown += [f"Missing peer: {name} ({why})." for name, why in missing.items()]
-    for threads, run in runs.items():
-        serial = runs.get(1) if threads > 1 else None
-        rows = [summary(m, serial[index] if serial else None, on_gpu) for index, m in enumerate(run)]
-        copy = f"A large copy moves {number(bandwidths[threads], 1e-9)} GB/s."
-        shown += [f"## {titles[threads]}", copy, report.table(rows)]
-    shown += report.faults(measurements)
+    record, shown = results()
+    measurements = record["measurements"]
     every_entry = report.table([detail(m, result) for m in measurements for result in m.results])
-
-    stem = args.out / f"operators-{device.type}"
-    record = {"machine": host, "seed": args.seed, "missing": missing, "bytes_per_second": bandwidths}
-    report.publish(stem, record | {"measurements": measurements}, shown, ["## Every entry", every_entry])
+    report.publish(stem, record, shown, ["## Every entry", every_entry])
     if find_spec("matplotlib"):
         from benchmarks.plot import draw
 

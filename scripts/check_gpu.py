@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
-"""Build pydet in place, then test, time and sanitize its CUDA kernels on this machine's GPU, and train there.
+"""Build pydet in place, then test, time and sanitize its CUDA kernels on a GPU, and train and predict.
 
-Works offline. Needs torch 2.11 or later, torchvision, nvcc, ninja, setuptools, pytest and hypothesis. The
-training step also needs the packages of the detectors extra.
+Works offline. docs/cuda-testing.md lists the packages that each step needs.
 """
 
 from __future__ import annotations
@@ -15,6 +14,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider", "--slow"]
 MOST_TEST_PROCESSES = 8  # They take turns on one GPU, so more would not help.
 FAILURE_LINES = 25
+SECONDS_TO_REPORT = 5
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def tests_step(device: str) -> Step:
     processes = min(os.cpu_count() or 1, MOST_TEST_PROCESSES)
     parallel = [f"--numprocesses={processes}"] if find_spec("xdist") else []
     chosen = [f"--device={device}", "--durations=10", "tests/ops", "tests/cuda"]
-    return Step("tests", [*PYTEST, *parallel, *chosen], 160)
+    return Step("tests", [*PYTEST, *parallel, *chosen], 140)
 
 
 def sanitizer_step(tool: str, device: str, *options: str) -> Step:
@@ -67,7 +68,7 @@ def sanitizer_step(tool: str, device: str, *options: str) -> Step:
     watcher = [*sanitizer, *reporting, *options] if device == "cuda" else []
     command = [*watcher, *PYTEST, f"--device={device}", "tests/cuda/test_every_kernel.py"]
     # With torch's allocator, an overrun would stay inside one of its large blocks.
-    return Step(tool, command, 100, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+    return Step(tool, command, 80, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
 
 def benchmark_step(name: str, module: str, seconds_allowed: float, device: str, out: Path) -> Step:
@@ -80,8 +81,10 @@ def stages(device: str, out: Path) -> list[list[Step]]:
     return [
         [build_step(device)],
         [tests_step(device)],
-        [benchmark_step("benchmark", "operators", 100, device, out)],
-        [benchmark_step("training", "training", 100, device, out)],
+        [benchmark_step("benchmark", "operators", 70, device, out)],
+        [benchmark_step("assignment", "assignment", 40, device, out)],
+        [benchmark_step("prediction", "whole_prediction", 45, device, out)],
+        [benchmark_step("training", "training", 60, device, out)],
         [sanitizer_step("memcheck", device, "--padding=128"), sanitizer_step("racecheck", device)],
     ]
 
@@ -90,6 +93,16 @@ def environment(step: Step) -> dict[str, str]:
     # An environment's ninja lies beside its Python, even if the environment was never activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     return {**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "2", **step.variables}
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    """First as with Ctrl-C, on which pytest reports the failures that it has seen."""
+    os.killpg(process.pid, signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(SECONDS_TO_REPORT)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
 
 
 def run(step: Step, log: Path, seconds_allowed: float, running: set[int]) -> Result:
@@ -111,8 +124,7 @@ def run(step: Step, log: Path, seconds_allowed: float, running: set[int]) -> Res
         try:
             verdict = "passed" if process.wait(seconds_allowed) == 0 else "failed"
         except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            stop(process)
             verdict = "timed out"
         running.discard(process.pid)
     output = log.read_text(errors="replace").strip().splitlines()

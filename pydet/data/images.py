@@ -17,7 +17,6 @@ from torch import Tensor
 from pydet.errors import InputError, detectors_extra
 
 with detectors_extra():
-    import simplejpeg
     from PIL import ExifTags, Image
 
     from pydet.data import bit_depth
@@ -109,6 +108,8 @@ def read_array(source: ImageSource) -> np.ndarray:
 
 def _ordinary_jpeg(path: Path) -> np.ndarray | None:
     """The pixels that Pillow gives, in two thirds of the time: they are decoded straight into the array."""
+    import simplejpeg  # Here, so that scripts/check_gpu.py can do without it.
+
     # A pipe has no size, and could not be read a second time.
     if path.suffix.lower() not in _JPEG_SUFFIXES or not 0 < path.stat().st_size < _MOST_JPEG_BYTES:
         return None
