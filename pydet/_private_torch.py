@@ -33,7 +33,7 @@ def _find(name: str) -> Any:
 
 _are_transforms_active = _find("_C._are_functorch_transforms_active")
 _has_dual_level = _find("autograd.forward_ad._current_level") is not None
-_has_exporting_flag = _find("compiler._is_exporting_flag") is not None
+_has_exporting_flag = torch.__version__ < "2.12" and _find("compiler._is_exporting_flag") is not None
 _included_keys = _find("_C._dispatch_tls_local_include_set")
 _forcing_keys = _find("_C._ForceDispatchKeyGuard")
 _register_builtin = _find("jit._builtins._register_builtin")
@@ -58,8 +58,9 @@ def is_transformed(tensors: list[Tensor]) -> bool:
 
 
 def is_exporting() -> bool:
-    """Under torch.compile, torch 2.11's `is_exporting()` is always true. The flag behind it is not."""
-    return torch.compiler._is_exporting_flag if _has_exporting_flag else torch.compiler.is_exporting()
+    """Under torch.compile, `is_exporting()` is always true before torch 2.12. The flag behind it is not."""
+    compiler: Any = torch.compiler
+    return compiler._is_exporting_flag if _has_exporting_flag else compiler.is_exporting()
 
 
 def with_transforms(kernel: Callable[..., object]) -> Callable[..., object]:

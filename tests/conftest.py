@@ -73,6 +73,8 @@ def pytest_report_header(config):
 
 def pytest_runtest_setup(item):
     emulated = item.config.getoption("emulator") is not None
+    if item.get_closest_marker("torchscript") and not hasattr(torch.jit, "script"):
+        pytest.skip(f"torch {torch.__version__} has dropped TorchScript")
     if item.get_closest_marker("large") and emulated:
         pytest.skip("too large for the CUDA emulator")
     if item.get_closest_marker("cpu_only") and (emulated or item.config.getoption("device") == "cuda"):

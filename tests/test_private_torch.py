@@ -39,8 +39,9 @@ def check(name):
     assert_close(slope, expected.square().sum())
     turned = torch.cat([others, torch.ones(3, 1)], 1).requires_grad_()
     assert torch.autograd.grad(ops.box_iou(turned, turned + 1, "xywhr").sum(), turned)[0].any()
-    assert torch.jit.script(ops.nms)(others, scores, 0.5).tolist() == [0, 2]
-    assert_close(torch.jit.script(ops.box_iou)(others, others), torchvision.ops.box_iou(others, others))
+    if hasattr(torch.jit, "script"):
+        assert torch.jit.script(ops.nms)(others, scores, 0.5).tolist() == [0, 2]
+        assert_close(torch.jit.script(ops.box_iou)(others, others), torchvision.ops.box_iou(others, others))
     maps = torch.rand(1, 2, 10, 10)
     assert_close(ops.roi_align(maps, [others], 2), torchvision.ops.roi_align(maps, [others], 2))
 

@@ -30,9 +30,8 @@ def write_video(
     times = times or [number * tick for number in range(len(frames))]
     with av.open(f"file:{path}", "w", container_options=options) as output:
         stream = output.add_stream(codec, rate, time_base=tick)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixels
-        for name, value in tags.items():
+        height, width = frames[0].shape[:2]
+        for name, value in {"height": height, "width": width, "pix_fmt": pixels, **tags}.items():
             setattr(stream.codec_context, name, value)
         if sound:
             write_tone(output, sound, times[0], times[-1] + 1 / rate)
@@ -57,6 +56,7 @@ def write_tone(output, codec, start, end):
 def read_with_opencv(path):
     """The RGB frames, and their times in seconds."""
     capture, images, times = cv2.VideoCapture(str(path)), [], []
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV 4.11 has it off.
     while (image := capture.read()[1]) is not None:
         images.append(image[..., ::-1])
         times.append(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)

@@ -119,7 +119,7 @@ def export(
     input_format = model.format_at(
         model.format_at(size).size
     )  # A graph has one size, whatever the picture's.
-    check_extra("export", "onnxscript", "onnx")
+    check_extra("export", "onnxscript", "detectors")
     path = Path(path)
     _make_room(path)
 

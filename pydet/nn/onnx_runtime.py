@@ -136,17 +136,18 @@ class OnRuntime:
         return graph
 
     def _export(self, example: Tensor) -> bytes:
-        """By tracing, which takes a tenth of the newer exporter's time."""
         from pydet.nn.onnx_widening import widened
 
-        buffer: Any = io.BytesIO()
         with warnings.catch_warnings():
             # They say that the graph serves one shape. Other threads' warnings must still get through.
-            for category in torch.jit.TracerWarning, DeprecationWarning, FutureWarning:
+            for category in DeprecationWarning, FutureWarning:
                 warnings.simplefilter("ignore", category)
             warnings.filterwarnings("ignore", module="torch")
-            torch.onnx.export(self._traced, (example,), buffer, opset_version=_OPSET, dynamo=False)
-        return widened(buffer.getvalue(), _BLOCK) if _BLOCK else buffer.getvalue()
+            try:
+                data = _by_tracing(self._traced, example)
+            except Exception:  # torch is going to drop that exporter.
+                data = _by_torch_export(self._traced, example)
+        return widened(data, _BLOCK) if _BLOCK else data
 
     def _digest(self, shape: torch.Size, dtype: torch.dtype) -> str:
         owner = self._traced.owner
@@ -156,6 +157,20 @@ class OnRuntime:
         for values in owner.state_dict().values():
             digest.update(values.numpy().tobytes())
         return digest.hexdigest()
+
+
+def _by_tracing(network: nn.Module, example: Tensor) -> bytes:
+    """It takes a tenth of the other way's time."""
+    warnings.simplefilter("ignore", torch.jit.TracerWarning)
+    buffer: Any = io.BytesIO()
+    torch.onnx.export(network, (example,), buffer, opset_version=_OPSET, dynamo=False)
+    return buffer.getvalue()
+
+
+def _by_torch_export(network: nn.Module, example: Tensor) -> bytes:
+    program = torch.onnx.export(network, (example,), opset_version=_OPSET, verbose=False)
+    assert program is not None
+    return program.model_proto.SerializeToString()
 
 
 def _example(shape: torch.Size) -> Tensor:

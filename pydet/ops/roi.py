@@ -289,7 +289,7 @@ def _good_rois(rois: Value, features: Value) -> tuple[Value, Value]:
     A graph cannot raise an error, so a bad RoI gives NaN, as it does on CUDA.
     """
     image = rois.select(1, 0)
-    good = rois.is_finite_row() & (image >= 0) & (features.size(0).to(rois.dtype) > image)
+    good = rois.is_finite_row(5) & (image >= 0) & (features.size(0).to(rois.dtype) > image)
     return rois.where(good.unsqueeze(1), 0), good.reshape(-1, 1, 1, 1)
 
 

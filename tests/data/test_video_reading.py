@@ -224,3 +224,11 @@ def test_a_camera_drops_the_frames_that_a_slow_reader_missed(monkeypatch):
 def test_a_missing_camera_is_named(tmp_path):
     with pytest.raises(InputError, match="video0: cannot open this camera: No such file"):
         decoder.open_camera(str(tmp_path / "video0"))
+
+
+def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):
+    path = write_video(tmp_path / "a.mp4", numbered_frames(3))
+    data = path.read_bytes()
+    assert b"Lavf" in data
+    path.write_bytes(data.replace(b"Lavf", b"\xe9\xff\xe8\xfe"))
+    assert len(read(path)) == 3

@@ -82,9 +82,24 @@ def test_the_cache_follows_the_weights_and_survives_damage(tmp_path, monkeypatch
     assert len(list(tmp_path.glob("graphs/*"))) == 2
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["yolo", "darknet", "faster-rcnn"])
+def test_it_needs_no_tracing_exporter(kind, monkeypatch):
+    export = torch.onnx.export
+    monkeypatch.setattr(
+        torch.onnx, "export", lambda *given, opset_version, verbose: export(*given, verbose=False)
+    )
+    model = pydet.load(stored(kind))
+    assert_same_predictions(fast := model.optimize(), model)
+    monkeypatch.delattr(torch.nn.Conv2d, "forward")
+    assert len(fast.predict(IMAGES[0], conf=0.05)[0]) > 0
+
+
 def test_a_network_that_the_runtime_gets_wrong_stays_on_torch():
     model = pydet.load(stored("darknet"))
-    model.network.layers[0].register_forward_hook(lambda _, __, output: output + torch.jit.is_tracing())
+    model.network.layers[0].register_forward_hook(
+        lambda _, __, output: output + float(torch.jit.is_tracing())
+    )
     with pytest.warns(UserWarning, match="stays on PyTorch"):
         assert_same_predictions(model.optimize(), model)
 

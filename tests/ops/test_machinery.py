@@ -118,6 +118,7 @@ def test_no_public_name_is_left_out():
     assert set(ops.__all__) - set(EveryOp()(*arguments())) == {"reference"}
 
 
+@pytest.mark.torchscript
 def test_script(device):
     file = io.BytesIO()
     torch.jit.save(torch.jit.script(EveryOp()), file)
@@ -126,6 +127,7 @@ def test_script(device):
         assert_trains_as_eager(loaded, device, n)
 
 
+@pytest.mark.torchscript
 def test_trace(device):
     traced = torch.jit.trace(EveryOp(), arguments(device), strict=False)
     assert_trains_as_eager(traced, device, n=12)

@@ -183,6 +183,7 @@ def test_a_graph_exported_for_inference_can_be_trained(device):
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
 @pytest.mark.large
+@pytest.mark.torchscript
 def test_a_graph_traced_for_inference_can_be_trained(device):
     traced = torch.jit.trace(detector_step, step_inputs(device, 6, requires_grad=False))
     assert_same_step(traced, step_inputs(device, 6))

@@ -7,6 +7,7 @@ import pkgutil
 import subprocess
 import sys
 import textwrap
+from functools import partial
 from importlib import import_module
 
 import pytest
@@ -80,11 +81,18 @@ def through_a_submodule(boxes, scores):
     return ops.boxes.nms(ops.boxes.clip_boxes_to_image(boxes, (50, 50)), scores, 0.5)
 
 
-def test_a_submodule_path_scripts_and_compiles():
+def scripted(function):
+    return torch.jit.script(function)
+
+
+SCRIPTED = pytest.param(scripted, marks=pytest.mark.torchscript)
+
+
+@pytest.mark.parametrize("record", [SCRIPTED, partial(torch.compile, backend="eager", fullgraph=True)])
+def test_a_submodule_path_scripts_and_compiles(record):
     boxes, scores = scattered(30, rng(), canvas=60), torch.rand(30, generator=rng())
     expected = through_a_submodule(boxes, scores)
-    assert_close(torch.jit.script(through_a_submodule)(boxes, scores), expected)
-    assert_close(torch.compile(through_a_submodule, backend="eager", fullgraph=True)(boxes, scores), expected)
+    assert_close(record(through_a_submodule)(boxes, scores), expected)
 
 
 def test_without_torchvision_the_error_says_what_to_install():
@@ -129,14 +137,15 @@ def test_the_detectors_take_our_pooler_whichever_came_first(first):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_detector_with_our_pooler_detects_the_same_and_scripts():
+@pytest.mark.parametrize("record", [SCRIPTED, None])
+def test_a_detector_with_our_pooler_detects_the_same(record):
     from tests.patch.small_detectors import LEVELS, batch, build, detections
 
     model, (images, _) = build("faster_rcnn"), batch()
     expected = detections(model, images)
     model.roi_heads.box_roi_pool = ops.MultiScaleRoIAlign(LEVELS, 3, 2, canonical_scale=40)
-    assert_close(detections(model, images), expected, rtol=1e-4, atol=1e-4)
-    assert_close(detections(torch.jit.script(model), images)[1], expected, rtol=1e-4, atol=1e-4)
+    found = detections(record(model), images)[1] if record else detections(model, images)
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -146,9 +155,16 @@ def test_a_layer_is_an_instance_of_torchvisions_and_inherits_nothing(name):
     assert not isinstance(LAYERS[name](torchvision.ops), type(layer))
     assert repr(layer) == f"{name}({layer.extra_repr()})"
     assert b"torchvision" not in pickle.dumps(layer)
-    scripted = torch.jit.load(io.BytesIO(torch.jit.script(layer).save_to_buffer()))
-    for other in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)), scripted:
+    for other in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
         assert_close(other(*arguments), layer(*arguments))
+
+
+@pytest.mark.torchscript
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_scripts(name):
+    layer, arguments = LAYERS[name](ops), arguments_of(name)
+    loaded = torch.jit.load(io.BytesIO(scripted(layer).save_to_buffer()))
+    assert_close(loaded(*arguments), layer(*arguments))
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -40,6 +40,7 @@ def head_inputs(device, count=30):
 
 
 @pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.torchscript
 def test_a_scripted_model_follows_the_patch_and_is_saved_without_pydet(name, device):
     model, (images, _) = build(name, device).eval(), batch(device)
     with pydet.patch_torchvision():
@@ -55,6 +56,7 @@ def test_a_scripted_model_follows_the_patch_and_is_saved_without_pydet(name, dev
     assert "nms" not in called
 
 
+@pytest.mark.torchscript
 def test_a_traced_model(device):
     model, (images, _) = FirstImage(build("faster_rcnn", device)).eval(), batch(device)
     with pydet.patch_torchvision(), torch.no_grad():
@@ -155,13 +157,21 @@ def box_and_class_loss(logits, boxes):
     return focal + ops.generalized_box_iou_loss(boxes, boxes + 2, reduction="mean")
 
 
-def test_the_losses_compile_onto_our_kernels_and_script_without_them(device):
+def test_the_losses_compile_onto_our_kernels(device):
+    inputs = head_inputs(device)[:2]
+    with pydet.patch_torchvision():
+        compiled = torch.compile(box_and_class_loss, backend="aot_eager", fullgraph=True, dynamic=True)
+        with ops_called() as called:
+            result = compiled(*inputs)
+    assert_close(result, box_and_class_loss(*inputs), **CLOSE)
+    assert called >= {"sigmoid_focal_loss", "paired_box_iou"}
+
+
+@pytest.mark.torchscript
+def test_the_losses_script_without_our_kernels(device):
     inputs = head_inputs(device)[:2]
     with pydet.patch_torchvision():
         scripted = torch.jit.script(box_and_class_loss)
-        compiled = torch.compile(box_and_class_loss, backend="aot_eager", fullgraph=True, dynamic=True)
-        with ops_called() as called:
-            results = [compiled(*inputs), scripted(*inputs)]
-    assert_close(results, [box_and_class_loss(*inputs)] * 2, **CLOSE)
-    assert called >= {"sigmoid_focal_loss", "paired_box_iou"}
+        result = scripted(*inputs)
+    assert_close(result, box_and_class_loss(*inputs), **CLOSE)
     assert "pydet::" not in str(scripted.inlined_graph)

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,8 @@ _CONTAINERS = "asf,avi,dv,flv,ivf,matroska,mov,mpeg,mpegts,mxf,ogg,yuv4mpegpipe"
 _RAW_STREAMS = "h264,hevc,jpeg_pipe,m4v,mjpeg,mpegvideo"
 _STATE_THEIR_DURATION = ("flv", "matroska", "mov", "mxf")
 _DURATION_TOLERANCE = Fraction(1, 4)
+# Before version 19, PyAV refuses a file whose title is not UTF-8, unless it is told otherwise.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 class Decoded(NamedTuple):
@@ -39,7 +41,7 @@ def open_file(name: str) -> InputContainer:
         with Path(name).open("rb") as file:
             if not file.peek(1):
                 raise InputError(f"{name}: the file is empty")
-        return av.open(f"file:{name}", container_options=options, metadata_errors="replace")
+        return av.open(f"file:{name}", container_options=options, **_ANY_METADATA)
     except av.FFmpegError as error:
         raise InputError(f"{name}: not a video in a supported format, or its header is missing") from error
     except OSError as error:
@@ -51,6 +53,11 @@ def open_camera(device: str) -> InputContainer:
         return av.open(device, format="video4linux2")
     except av.FFmpegError as error:
         raise InputError(f"{device}: cannot open this camera: {error.strerror}") from error
+
+
+def _fraction(ratio: Any) -> Fraction | None:
+    """PyAV 19 has a type of its own, which is false where earlier versions give None."""
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else None
 
 
 class Decoder:
@@ -65,13 +72,14 @@ class Decoder:
             raise
         self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         self._format = container.format.name.split(",")[0]
-        self._pixel_aspect = self._stream.sample_aspect_ratio
+        self._pixel_aspect = _fraction(self._stream.sample_aspect_ratio)
         self._display: Display | None = None
         self._faults = 0
         self._seconds_read = Fraction(0)
         self._decoded = self._decode()
         self.length = self._stream.frames or None
-        self.clock = Clock(self._stream.time_base or Fraction(1, av.time_base), self._stream.guessed_rate)
+        tick = _fraction(self._stream.time_base) or Fraction(1, av.time_base)
+        self.clock = Clock(tick, _fraction(self._stream.guessed_rate))
         self.damage: str | None = None
 
     def __iter__(self) -> Iterator[Decoded]:
@@ -120,7 +128,7 @@ class Decoder:
                 if (timestamp := packet.pts or packet.dts) and packet.time_base:
                     end = (timestamp + (packet.duration or 0)) * packet.time_base
                     self._seconds_read = max(self._seconds_read, end)
-                if packet.size and packet.stream.index == self._stream.index:
+                if packet.size and packet.stream_index == self._stream.index:
                     self._faults += packet.is_corrupt
                     yield packet
         except av.FFmpegError:

@@ -18,7 +18,7 @@ class Corners(NamedTuple):
 
 def finite_corners(boxes: Value, fmt: str) -> tuple[Corners, Value]:
     """Corners within the range where no area overflows, all 0 for a non-finite box; and which are finite."""
-    finite = boxes.is_finite_row()
+    finite = boxes.is_finite_row(4)
     x, y, z, w = boxes.where(finite.unsqueeze(-1), 0).columns(4)
     if fmt == "xywh":
         z, w = x + z, y + w

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Protocol
 
 import torch
@@ -85,9 +86,10 @@ class Value:
     def where(self, condition: Value, otherwise: Operand) -> Value:
         return condition.apply("Where", self, self._value(otherwise), dtype=self.dtype)
 
-    def is_finite_row(self) -> Value:
-        """Whether all numbers along the last axis are finite."""
-        return (self - self).sum(-1).equals(0)
+    def is_finite_row(self, count: int) -> Value:
+        """Whether all `count` numbers along the last axis are finite."""
+        # Not sum(-1), which has the wrong shape for an empty tensor in ONNX Runtime 1.23 and earlier.
+        return reduce(Value.__add__, (self - self).columns(count)).equals(0)
 
     def sum(self, axis: int) -> Value:
         return self.apply("ReduceSum", self.integers(axis), keepdims=0)
