@@ -49,6 +49,7 @@ jobs:
       - uses: actions/checkout@v5
       - name: Let git read a checkout that another user owns
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: mamba-org/setup-micromamba@v2 # for the lowest and the newest Python
       - name: Install the CUDA compiler
         run: |
           curl --fail --location --output /tmp/cuda-keyring.deb \
