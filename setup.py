@@ -233,7 +233,7 @@ def cpu_library() -> Extension:
 
 def search_module() -> Extension:
     return Extension(
-        "pydet.proposals._search",
+        "pydet.detectors.proposals._search",
         sources("cpu/search/*.cpp", "bindings/search/*.cpp"),
         include_dirs=[str(Path("csrc").resolve())],  # pybind11's headers come with torch's
         extra_compile_args={"cxx": [*cxx_flags(), "-pthread"]},

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pydet import ops
-from pydet.proposals import _search
+from pydet.detectors.proposals import _search
 
 assert Path(ops.__file__).is_relative_to(sys.prefix), f"{ops.__file__} is not the installed copy"
 assert torch.version.cuda is None, f"torch {torch.__version__} has CUDA"

@@ -16,7 +16,7 @@ import torch
 
 import pydet
 from benchmarks import machine, timing
-from pydet.nn.onnx_runtime import OnRuntime
+from pydet.inference.onnx_runtime import OnRuntime
 
 TOLERANCE = 1e-3
 CPU = torch.device("cpu")

@@ -25,7 +25,7 @@ from pydet.data.picture_cache import PictureCache
 from pydet.data.shapes import CLASSES
 from pydet.data.training_set import TrainingSet
 from pydet.detectors.stages import GradientStage
-from pydet.engine.batches import Batches
+from pydet.engine.training.batches import Batches
 
 SIZES = {"640 x 480": (640, 480), "4,000 x 3,000": (4000, 3000)}
 _FILES = 8

@@ -10,8 +10,8 @@ from unittest.mock import patch
 
 from torch.profiler import record_function
 
-from pydet.data.images import read_image
 from pydet.detectors import Detector
+from pydet.media.images import read_image
 
 PHASES = ("reading", "proposals", "network", "post-processing")
 _MARKED = ("proposals", "post-processing")

@@ -18,9 +18,9 @@ import torch
 import pydet
 from benchmarks import machine, report, timing
 from pydet import defaults
-from pydet.data.sources import files_in
 from pydet.detectors import Detector
-from pydet.nn.onnx_runtime import open_session
+from pydet.inference.onnx_runtime import open_session
+from pydet.media.sources import files_in
 
 _MOST_PICTURES = 24
 _CPU = torch.device("cpu")

@@ -20,7 +20,7 @@ from torch import Tensor
 import pydet
 from benchmarks import machine, report
 from pydet import ops
-from pydet.data.images import read_image
+from pydet.media.images import read_image
 
 COUNTS = (1000, 2000, None)
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 import pydet
 from benchmarks import report, timing
-from pydet.data.sources import read_pixels
+from pydet.media.sources import read_pixels
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -18,9 +18,9 @@ import torch
 import pydet
 from benchmarks import machine, report, timing
 from pydet import Detections, defaults
-from pydet.data.sources import Picture
 from pydet.detectors import Detector
-from pydet.detectors.pipeline import Request
+from pydet.inference.pipeline import Request
+from pydet.media.sources import Picture
 
 _CPU = torch.device("cpu")
 _SCORING_CONF = 0.05  # SAHI merges in Python, and would take minutes at the usual 0.001.

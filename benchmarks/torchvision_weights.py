@@ -22,8 +22,8 @@ import pydet
 from benchmarks import machine, report, timing
 from benchmarks.options import thread_count
 from pydet import ops
-from pydet.data.augmentation import to_pixels
-from pydet.data.images import read_image
+from pydet.media.images import read_image
+from pydet.transforms.augmentation import to_pixels
 
 TORCHVISION_LIMITS = {"conf": 0.05, "iou": 0.5, "max_det": 100}
 

@@ -26,8 +26,8 @@ from pydet.data.dataset import Dataset
 from pydet.data.training_set import TrainingSet
 from pydet.detectors import Detector
 from pydet.detectors.stages import GradientStage
-from pydet.engine.batches import Batches, default_workers
-from pydet.engine.optimiser import Optimiser, precision_on
+from pydet.engine.training.batches import Batches, default_workers
+from pydet.engine.training.optimiser import Optimiser, precision_on
 
 DETECTORS = {"yolo": "YOLO", "faster-rcnn": "Faster R-CNN"}
 _SECONDS = 10

@@ -16,7 +16,7 @@ import torch
 import pydet
 from benchmarks import machine, memory, options, report, timing
 from benchmarks.photographs import write_photographs
-from pydet.data.sources import read_pixels
+from pydet.media.sources import read_pixels
 
 _CLASSES = [f"class {number}" for number in range(80)]
 _FILE_SIZE = 640, 480

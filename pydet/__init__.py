@@ -11,48 +11,48 @@ from pydet.errors import detectors_extra
 
 if TYPE_CHECKING:  # for editors and type checkers
     from pydet import ops as ops
-    from pydet.checkpoints import load as load
-    from pydet.checkpoints import save as save
     from pydet.data.reading import read_dataset as read_dataset
     from pydet.data.writing import write_dataset as write_dataset
     from pydet.detectors.landmarks.model import Landmarks as Landmarks
     from pydet.detectors.localizer import Localizer as Localizer
+    from pydet.detectors.proposals.selective_search import selective_search as selective_search
     from pydet.detectors.rcnn.fast import FastRCNN as FastRCNN
     from pydet.detectors.rcnn.faster import FasterRCNN as FasterRCNN
     from pydet.detectors.rcnn.rcnn import RCNN as RCNN
     from pydet.detectors.sliding_window.model import SlidingWindow as SlidingWindow
     from pydet.detectors.yolo.model import YOLO as YOLO
-    from pydet.drawing import draw as draw
-    from pydet.engine.callbacks import Callback as Callback
-    from pydet.engine.callbacks import TrainingState as TrainingState
-    from pydet.engine.evaluation import evaluate as evaluate
-    from pydet.engine.export import export as export
+    from pydet.engine.metrics.evaluation import evaluate as evaluate
     from pydet.engine.training import train as train
+    from pydet.engine.training.callbacks import Callback as Callback
+    from pydet.engine.training.callbacks import TrainingState as TrainingState
     from pydet.errors import InputError as InputError
+    from pydet.media.drawing import draw as draw
     from pydet.nn.convolutionalize import convolutionalize as convolutionalize
     from pydet.patch import patch_torchvision as patch_torchvision
     from pydet.patch import patch_transformers as patch_transformers
-    from pydet.proposals.selective_search import selective_search as selective_search
     from pydet.structures import Detections as Detections
     from pydet.structures import Sample as Sample
+    from pydet.zoo.checkpoints import load as load
+    from pydet.zoo.checkpoints import save as save
+    from pydet.zoo.export import export as export
 
 __version__ = "0.1.0"
 
 _PATHS = [
     *DETECTORS.values(),
-    "pydet.checkpoints:load",
-    "pydet.checkpoints:save",
+    "pydet.zoo.checkpoints:load",
+    "pydet.zoo.checkpoints:save",
     "pydet.data.reading:read_dataset",
     "pydet.data.writing:write_dataset",
-    "pydet.drawing:draw",
-    "pydet.engine.callbacks:Callback",
-    "pydet.engine.callbacks:TrainingState",
-    "pydet.engine.evaluation:evaluate",
-    "pydet.engine.export:export",
+    "pydet.media.drawing:draw",
+    "pydet.engine.training.callbacks:Callback",
+    "pydet.engine.training.callbacks:TrainingState",
+    "pydet.engine.metrics.evaluation:evaluate",
+    "pydet.zoo.export:export",
     "pydet.engine.training:train",
     "pydet.errors:InputError",
     "pydet.nn.convolutionalize:convolutionalize",
-    "pydet.proposals.selective_search:selective_search",
+    "pydet.detectors.proposals.selective_search:selective_search",
     "pydet.structures:Detections",
     "pydet.structures:Sample",
 ]

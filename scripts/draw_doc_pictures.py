@@ -11,8 +11,8 @@ from pydet.catalogue import DETECTORS, detector_class
 from pydet.cli.propose import draw_proposals
 from pydet.data.dataset import Dataset
 from pydet.data.shapes import CLASSES, generate_shapes
-from pydet.drawing import draw_sheet
-from pydet.proposals.selective_search import initial_segments
+from pydet.detectors.proposals.selective_search import initial_segments
+from pydet.media.drawing import draw_sheet
 
 FOLDER = Path(__file__).parents[1] / "docs/pictures"
 SIZE = 128

@@ -3,8 +3,8 @@
 import torch
 
 from pydet import Detections
-from pydet.data.resizing import InputFormat
 from pydet.detectors import Detector
+from pydet.transforms.resizing import InputFormat
 
 
 class Replay(Detector):

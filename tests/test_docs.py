@@ -16,7 +16,7 @@ from video_files import numbered_frames, write_video
 
 import pydet
 from pydet.cli import main
-from pydet.engine.plan import Plan
+from pydet.engine.training.plan import Plan
 from pydet.nn import backbone
 
 ROOT = Path(__file__).parents[1]
@@ -53,7 +53,7 @@ def test_the_examples_run(page, users_files, tmp_path, monkeypatch):
     create, patch, patches = backbone._create, pydet.patch_torchvision, []
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "work"))
     monkeypatch.setattr(backbone, "_create", lambda name, levels, _: create(name, levels, False))
-    monkeypatch.delattr("pydet.detectors.published._download")  # A page must not reach the real hosts.
+    monkeypatch.delattr("pydet.zoo.published._download")  # A page must not reach the real hosts.
     monkeypatch.setattr(Plan, "epochs_for", lambda *_: 0.01)
     monkeypatch.setitem(vars(pydet), "patch_torchvision", lambda: patches.append(patch()))
     names = {}

@@ -26,9 +26,9 @@ def anchors(
 ) -> int:
     """Cluster a dataset's box sizes into anchors, and plot them."""
     from pydet.data.reading import read_dataset
-    from pydet.data.resizing import InputFormat
     from pydet.data.training_set import object_sizes
     from pydet.detectors.yolo.anchors import cluster_anchors, mean_best_iou, shape_iou
+    from pydet.transforms.resizing import InputFormat
 
     sizes = object_sizes(read_dataset(data, split, images=images), InputFormat((1, 1)).resized(size), seed)
     centres = cluster_anchors(sizes, count, seed)
@@ -48,7 +48,7 @@ def anchors(
 
 
 def _plot(sizes: "Tensor", anchors: "Tensor", nearest: "Tensor", path: Path) -> None:
-    from pydet.charts import chart
+    from pydet.media.charts import chart
 
     with chart(path, panels=2) as (cloud, outlines):
         for index, (width, height) in enumerate(anchors.tolist()):

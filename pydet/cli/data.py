@@ -74,7 +74,7 @@ def _draw_labels(data: Sequence["Sample"], classes: Sequence[str], folder: Path)
     from rich.console import Console
     from rich.progress import track
 
-    from pydet import drawing
+    from pydet.media import drawing
 
     console = Console(stderr=True)
     for sample in track(data, "Drawing", console=console, transient=True, disable=not sys.stderr.isatty()):

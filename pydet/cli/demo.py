@@ -29,9 +29,9 @@ def demo(
     from pydet.cli.score_table import headline
     from pydet.data.shapes import generate_shapes
     from pydet.detectors.yolo.model import YOLO
-    from pydet.drawing import draw_sheet
-    from pydet.engine.evaluation import evaluate
+    from pydet.engine.metrics.evaluation import evaluate
     from pydet.engine.training import train
+    from pydet.media.drawing import draw_sheet
 
     choose_hardware("cpu", threads)
     keep_freed_memory()

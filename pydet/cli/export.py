@@ -27,8 +27,8 @@ def export(
     names: options.Names = None,
 ) -> int:
     """Write a model, with its decoding and NMS, as ONNX."""
-    from pydet.checkpoints import load
-    from pydet.engine.export import export as export_onnx
+    from pydet.zoo.checkpoints import load
+    from pydet.zoo.export import export as export_onnx
 
     detector = load(model, weights=weights, names=names)
     export_onnx(detector, onnx, conf=conf, iou=iou, max_det=max_det, size=size, nms=nms)

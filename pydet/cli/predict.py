@@ -50,11 +50,11 @@ def predict(
     threads: options.Threads = None,
 ) -> int:
     """Find the objects in pictures and videos."""
-    from pydet.checkpoints import load
     from pydet.cli.hardware import choose_hardware, optimized_if_it_pays
     from pydet.cli.prediction_loop import Search, gather_files, predict_each
     from pydet.cli.results import check_outputs, open_results
-    from pydet.data.video import is_video
+    from pydet.media.video import is_video
+    from pydet.zoo.checkpoints import load
 
     files = gather_files(sources, recursive)
     check_outputs(out, labels, crops)

@@ -11,12 +11,12 @@ import numpy as np
 
 from pydet.cli.messages import USER_ERROR, complain
 from pydet.cli.results import Results
-from pydet.data.images import read_array
-from pydet.data.read_ahead import decoders_for, mapped_ahead
-from pydet.data.sources import Picture, files_in
-from pydet.data.video import Frame, Video, is_camera, is_video
 from pydet.detectors import Detector
 from pydet.errors import InputError, detectors_extra
+from pydet.media.images import read_array
+from pydet.media.read_ahead import decoders_for, mapped_ahead
+from pydet.media.sources import Picture, files_in
+from pydet.media.video import Frame, Video, is_camera, is_video
 from pydet.structures import Detections
 
 with detectors_extra():

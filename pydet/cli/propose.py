@@ -33,8 +33,8 @@ def propose(
 ) -> int:
     """Find regions by selective search, and draw them."""
     from pydet.cli.hardware import choose_hardware
-    from pydet.data.images import read_image
-    from pydet.proposals.selective_search import initial_segments, selective_search
+    from pydet.detectors.proposals.selective_search import initial_segments, selective_search
+    from pydet.media.images import read_image
 
     choose_hardware("cpu", threads)
     image = read_image(path)
@@ -55,7 +55,7 @@ def draw_proposals(image: "Image", segments: "ndarray", boxes: "Tensor") -> "Ima
     import numpy as np
     from PIL import Image, ImageDraw
 
-    from pydet.drawing import class_colour
+    from pydet.media.drawing import class_colour
 
     height, width = segments.shape
     colours = np.random.default_rng(0).integers(40, 256, (segments.max() + 1, 3), np.uint8)

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from pydet.catalogue import DETECTORS, detector_class
-from pydet.checkpoints import load
 from pydet.detectors import Detector
-from pydet.engine.run_folder import RunFolder
-from pydet.engine.run_record import check_options
+from pydet.engine.training.run_folder import RunFolder
+from pydet.engine.training.run_record import check_options
 from pydet.errors import InputError
+from pydet.zoo.checkpoints import load
 
 _RUNS = Path("runs")
 _PATHS = ("backbone_weights", "start", "weights", "names")

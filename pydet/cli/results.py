@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pydet.data.crops import save_crops
-from pydet.data.images import read_image
-from pydet.data.video import Frame, Video, is_camera
-from pydet.data.video.writer import VideoWriter
-from pydet.drawing import draw
 from pydet.errors import InputError, printable
 from pydet.files import creating
+from pydet.media.crops import save_crops
+from pydet.media.drawing import draw
+from pydet.media.images import read_image
+from pydet.media.video import Frame, Video, is_camera
+from pydet.media.video.writer import VideoWriter
 from pydet.structures import Detections, Sample
 
 if TYPE_CHECKING:

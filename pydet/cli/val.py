@@ -41,11 +41,11 @@ def val(
     from rich.console import Console
     from rich.progress import Progress
 
-    from pydet.checkpoints import load
     from pydet.cli.hardware import choose_hardware, optimized_if_it_pays
     from pydet.cli.score_table import print_scores
-    from pydet.engine.evaluation import evaluate_as_given
-    from pydet.engine.report import prepare_report, write_report
+    from pydet.engine.metrics.evaluation import evaluate_as_given
+    from pydet.engine.metrics.report import prepare_report, write_report
+    from pydet.zoo.checkpoints import load
 
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
@@ -80,7 +80,7 @@ def val(
 
 def _read_scorable(model: "Detector", path: Path, split: str | None, images: Path | None) -> "Scoring":
     from pydet.data.reading import Contents
-    from pydet.engine.evaluation import choose_pictures
+    from pydet.engine.metrics.evaluation import choose_pictures
 
     scoring = choose_pictures(model, Contents(path, images, split, model.uses_keypoints), split)
     data, _ = scoring

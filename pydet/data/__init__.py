@@ -1,1 +1,1 @@
-"""Pictures and labels: reading them, checking them, and making examples of them."""
+"""Label files to samples and back: discovery, checks, identity and splits."""

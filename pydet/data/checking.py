@@ -11,15 +11,14 @@ from typing import Any
 
 import torch
 
-from pydet.data.classes import class_key
 from pydet.data.coordinates import Size, in_upright_pixels
-from pydet.data.formats.geometry import area
-from pydet.data.formats.labels import Entry, Object, Shape
+from pydet.data.formats.labels import Entry, Object, Shape, area
 from pydet.data.identity import Identity
-from pydet.data.images import Inspection, inspect_image, quiet_about_size
 from pydet.data.problems import Problem
 from pydet.errors import InputError
+from pydet.media.images import Inspection, inspect_image, quiet_about_size
 from pydet.structures import Sample
+from pydet.structures.classes import class_key
 
 _AGREEMENT = 1.5  # In pixels: formats round, and count from 0 or from 1.
 _LEAST_INSIDE = 0.5

@@ -8,10 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 
-from pydet.data.formats.geometry import area, bounds
-from pydet.data.formats.labels import Entry, Object, Point
-from pydet.data.images import SIDEWAYS, Inspection
+from pydet.data.formats.labels import Entry, Object, Point, area, bounds
 from pydet.data.problems import Problem
+from pydet.media.images import SIDEWAYS, Inspection
 
 Size = tuple[int, int]
 

@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.data import ConcatDataset
 
-from pydet.data.classes import find_classes
 from pydet.data.identity import Identity
-from pydet.data.images import inspect_image, quiet_about_size
 from pydet.errors import InputError
+from pydet.media.images import inspect_image, quiet_about_size
 from pydet.structures import Sample
+from pydet.structures.classes import find_classes
 
 
 class Supply(IntEnum):

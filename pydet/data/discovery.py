@@ -14,8 +14,7 @@ from pydet.data.formats.labels import Entry, Labels, NotLabelsError, noting
 from pydet.data.formats.lists import read_list, split_listed_in
 from pydet.data.formats.namesakes import return_borrowed_pictures
 from pydet.data.formats.recognition import SUFFIXES, TABLES, read_label_file, split_of_file
-from pydet.data.formats.yolo import read_yolo
-from pydet.data.formats.yolo_description import Description, describe_yolo, lists_names
+from pydet.data.formats.yolo import Description, describe_yolo, lists_names, read_yolo
 from pydet.data.problems import Problem, report
 from pydet.data.split_names import splits_meant
 from pydet.data.tree import absolute, files_under, pictures_among

@@ -8,10 +8,10 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from pydet.data.images import IMAGE_SUFFIXES
 from pydet.data.split_names import SplitTree, is_only_a_split, role, split_in
 from pydet.data.tree import absolute, as_path
 from pydet.errors import InputError
+from pydet.media.images import IMAGE_SUFFIXES
 
 _MOST_NAMESAKES_COMPARED = 32
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's

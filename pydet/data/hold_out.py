@@ -6,7 +6,7 @@ from itertools import islice
 
 from pydet.data.dataset import Dataset
 from pydet.data.identity import photos
-from pydet.data.images import FINGERPRINT_BYTES
+from pydet.media.images import FINGERPRINT_BYTES
 
 HoldOut = Callable[[Dataset], Collection[int]]
 """Gives the indices of the pictures to hold out."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pydet.data.images import digest
+from pydet.media.images import digest
 
 _EXTENSION = r"(?:[._-](?:jpe?g|png|bmp|webp|tiff?))"
 _AUGMENTATION = (

@@ -1,4 +1,4 @@
-"""Decoded pictures, kept once for a training process and all its workers."""
+"""CachedPicture pictures, kept once for a training process and all its workers."""
 
 import mmap
 import multiprocessing
@@ -13,7 +13,7 @@ _ROW = np.dtype(
 )
 
 
-class Decoded(NamedTuple):
+class CachedPicture(NamedTuple):
     """`pixels` is uint8 [H,W,3], and `original_size` the (width, height) that they were shrunk from."""
 
     pixels: np.ndarray
@@ -42,7 +42,7 @@ class PictureCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return PictureCache, (self._count, self._budget // self.sharers)
 
-    def get(self, index: int, max_side: int) -> Decoded | None:
+    def get(self, index: int, max_side: int) -> CachedPicture | None:
         """The pixels must not be changed."""
         if len(self._store) == 0:
             return None
@@ -52,9 +52,9 @@ class PictureCache:
         if side != max_side:
             return None
         pixels = self._store[end - 3 * int(height) * int(width) : end].reshape(height, width, 3)
-        return Decoded(pixels, (int(original_width), int(original_height)))
+        return CachedPicture(pixels, (int(original_width), int(original_height)))
 
-    def put(self, index: int, max_side: int, picture: Decoded) -> None:
+    def put(self, index: int, max_side: int, picture: CachedPicture) -> None:
         pixels = picture.pixels
         if pixels.size > len(self._store):
             return

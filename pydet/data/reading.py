@@ -7,13 +7,13 @@ from os import PathLike
 from pathlib import Path
 
 from pydet.data.checking import Checked, check_entries
-from pydet.data.classes import class_key, usual_spellings
 from pydet.data.dataset import Dataset
 from pydet.data.discovery import Findings, discover
 from pydet.data.formats.labels import Entry
 from pydet.data.problems import Problem, by_folder, report
 from pydet.data.split_names import role, split_in, splits_meant
 from pydet.data.splits import Whole, is_selected
+from pydet.structures.classes import class_key, usual_spellings
 
 
 def read_dataset(

@@ -13,9 +13,9 @@ from torch.utils.data import ConcatDataset, Subset
 
 from pydet.data.dataset import Dataset, Supply, View, check_labels, concatenate, identify
 from pydet.data.identity import Identity
-from pydet.data.images import quiet_about_size
 from pydet.data.problems import Problem, report
 from pydet.errors import InputError
+from pydet.media.images import quiet_about_size
 from pydet.structures import Sample
 from pydet.structures.boxes import has_area
 

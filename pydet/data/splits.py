@@ -10,12 +10,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pydet.data.classes import listed
 from pydet.data.dataset import Dataset, concatenate
 from pydet.data.hold_out import HoldOut
 from pydet.data.identity import photos
 from pydet.data.split_names import role, splits_meant
 from pydet.errors import InputError
+from pydet.structures.classes import listed
 
 EVERYTHING = "all"
 

@@ -10,10 +10,10 @@ from PIL import Image
 from torch import Tensor
 
 from pydet.data.dataset import Dataset, Supply
-from pydet.data.images import read_image, read_reduced
-from pydet.data.picture_cache import CACHE_BYTES, Decoded, PictureCache
-from pydet.data.resizing import InputFormat
+from pydet.data.picture_cache import CACHE_BYTES, CachedPicture, PictureCache
+from pydet.media.images import read_image, read_reduced
 from pydet.structures import Sample
+from pydet.transforms.resizing import InputFormat
 
 _MOST_BOXES = 20_000
 _MOST_OPENED_PICTURES = 500
@@ -49,7 +49,7 @@ class TrainingSet:
         sample = self.samples[index]
         if (picture := self.cache.get(index, max_side)) is None:
             image, size = read_reduced(sample.image, max_side)
-            self.cache.put(index, max_side, picture := Decoded(np.array(image), size))
+            self.cache.put(index, max_side, picture := CachedPicture(np.array(image), size))
         (height, width), (full_width, full_height) = picture.pixels.shape[:2], picture.original_size
         if (width, height) == picture.original_size:
             return replace(sample, image=picture.pixels)

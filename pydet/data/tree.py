@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from pydet.data.images import IMAGE_SUFFIXES
 from pydet.errors import InputError
+from pydet.media.images import IMAGE_SUFFIXES
 
 MAX_FILES = 20_000_000
 MAX_DEPTH = 12

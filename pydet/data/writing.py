@@ -12,17 +12,15 @@ from pathlib import Path
 from torch import Tensor
 
 from pydet.data.dataset import check_labels
-from pydet.data.formats.annotations import annotations_of
 from pydet.data.formats.coco import COCO
-from pydet.data.formats.file_names import UniqueNames, safe_name
-from pydet.data.formats.omissions import omissions
-from pydet.data.formats.output import Format, Output, Picture
+from pydet.data.formats.output import Format, Output, OutputPicture, annotations_of, omissions
 from pydet.data.formats.table import CSV
 from pydet.data.formats.voc import VOC
-from pydet.data.formats.yolo_writing import YOLO
-from pydet.data.images import IMAGE_SUFFIXES, inspect_image, quiet_about_size, read_image
+from pydet.data.formats.yolo import YOLO
 from pydet.data.split_names import split_in
 from pydet.errors import InputError
+from pydet.files import UniqueNames, safe_name
+from pydet.media.images import IMAGE_SUFFIXES, inspect_image, quiet_about_size, read_image
 from pydet.structures import Sample
 
 FORMATS = {"coco": COCO, "yolo": YOLO, "voc": VOC, "csv": CSV}
@@ -121,7 +119,7 @@ class DatasetWriter:
         keypoint_names: Sequence[str],
         keypoint_mirror: Sequence[int],
     ) -> None:
-        self.pictures: list[Picture] = []
+        self.pictures: list[OutputPicture] = []
         self._folder, self._format, self._classes = folder, format, tuple(classes)
         self._keypoint_names, self._keypoint_mirror = tuple(keypoint_names), tuple(keypoint_mirror)
         self._stems = UniqueNames()
@@ -140,7 +138,7 @@ class DatasetWriter:
         try:
             size = _store(sample, self._folder / file)
             annotations = annotations_of(sample, size, scores)
-            self.pictures.append(Picture(file, size, frozenset(sample.splits), annotations))
+            self.pictures.append(OutputPicture(file, size, frozenset(sample.splits), annotations))
         except BaseException:
             (self._folder / file).unlink(missing_ok=True)
             raise

@@ -13,16 +13,13 @@ from torch.profiler import record_function
 
 from pydet import defaults
 from pydet._private_torch import assert_on_device
-from pydet.data.classes import find_classes
-from pydet.data.read_ahead import decoders_for
-from pydet.data.resizing import InputFormat, Placement
-from pydet.data.sources import Picture, Source, is_live, read_pictures
 from pydet.detectors.class_layers import ClassRows
-from pydet.detectors.limits import NO_LIMIT, check_limits
-from pydet.detectors.modes import evaluating
-from pydet.detectors.pipeline import (
+from pydet.detectors.stages import Stage
+from pydet.errors import InputError
+from pydet.inference.limits import NO_LIMIT, check_limits
+from pydet.inference.pipeline import (
     Choice,
-    Finder,
+    Find,
     Request,
     each_result,
     fitted,
@@ -31,13 +28,16 @@ from pydet.detectors.pipeline import (
     labels_of,
     mapped_back,
 )
-from pydet.detectors.stages import Stage
-from pydet.detectors.suppression import best_detections
-from pydet.detectors.tiles import tile_shape
-from pydet.errors import InputError
+from pydet.inference.suppression import best_detections
+from pydet.inference.tiles import tile_shape
+from pydet.media.read_ahead import decoders_for
+from pydet.media.sources import Picture, Source, is_live, read_pictures
 from pydet.nn.losses import Mean
+from pydet.nn.modes import evaluating
 from pydet.structures import Detections, Sample, Targets
+from pydet.structures.classes import find_classes
 from pydet.structures.targets import can_look_at
+from pydet.transforms.resizing import InputFormat, Placement
 
 if TYPE_CHECKING:
     from pydet.data.dataset import Dataset
@@ -138,7 +138,7 @@ class Detector(nn.Module):
         request = Request(conf, iou, self.format_at(size), batch, read_ahead)
         labels = None if classes is None else labels_of(classes, self.classes)
         tile = self.tile if tile is None else tile
-        find: Finder = self.find if tile == 0 else partial(in_tiles, self.find, tile_shape(tile))
+        find: Find = self.find if tile == 0 else partial(in_tiles, self.find, tile_shape(tile))
         pictures = read_pictures(
             images, recursive, every, decoders_for(self.device) if read_ahead else 0, batch
         )
@@ -170,7 +170,7 @@ class Detector(nn.Module):
         Args:
             cache: Keep the prepared networks on disk, for the next process that optimizes the same model.
         """
-        from pydet.detectors.optimized import Optimized
+        from pydet.inference.optimized import Optimized
 
         return Optimized(self, cache)
 

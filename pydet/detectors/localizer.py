@@ -13,10 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet import ops
-from pydet.data.augmentation import Augmentation
-from pydet.data.cutouts import background_box
 from pydet.data.dataset import Dataset
-from pydet.data.resizing import InputFormat
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.detectors.base import Detector
 from pydet.detectors.class_layers import ClassRows
@@ -29,6 +26,9 @@ from pydet.nn.dense_head import DenseHead
 from pydet.nn.losses import Mean
 from pydet.nn.pyramid import FeaturePyramid, cell_centres
 from pydet.structures import Detections, Sample, Targets
+from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.cutouts import background_box
+from pydet.transforms.resizing import InputFormat
 
 _BOX_WEIGHT = 5.0
 _SURE_FROM_PC = 0.5

@@ -9,12 +9,12 @@ import torch
 
 from pydet._private_torch import count_hooks
 from pydet.data.dataset import Dataset
-from pydet.data.resizing import InputFormat
 from pydet.data.training_set import object_sizes, picture_sizes
 from pydet.detectors.base import Detector
-from pydet.detectors.tiles import SMALLEST_TILE
 from pydet.errors import InputError
+from pydet.inference.tiles import SMALLEST_TILE
 from pydet.nn.backbone import Backbone, Pretrained
+from pydet.transforms.resizing import InputFormat
 
 # An object's side is the root of its area, in the input's pixels. The smaller quarter of the objects decides.
 _SMALLER_SHARE = 0.25

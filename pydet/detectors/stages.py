@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from pydet.data.augmentation import Augmentation
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.nn.losses import Mean
 from pydet.structures import Sample, Targets
+from pydet.transforms.augmentation import Augmentation
 
 _FEWEST_PICTURES = 8
 

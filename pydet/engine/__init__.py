@@ -1,1 +1,1 @@
-"""Training, evaluation and export. Nothing here knows a detector by name."""
+"""What runs a model over a dataset: `metrics` scores it, and `training` trains it."""

@@ -10,8 +10,8 @@ from video_files import write_video
 
 import pydet
 from pydet.cli import main
-from pydet.data.video import Video
-from pydet.detectors.pipeline import Choice
+from pydet.inference.pipeline import Choice
+from pydet.media.video import Video
 
 BOX = [64, 16, 96, 32]
 

@@ -49,7 +49,7 @@ def test_the_figures_are_shown_even_if_the_report_cannot_be_written(capsys, monk
     def fail(*_):
         raise OSError(28, "No space left on device", "out/report.html")
 
-    monkeypatch.setattr("pydet.engine.report.write_report", fail)
+    monkeypatch.setattr("pydet.engine.metrics.report.write_report", fail)
     assert main(["val", MODEL, "data", "--report", "out"]) == 2
     out, err = capsys.readouterr()
     assert ("AP by size" in out, "No space left" in err) == (True, True)

@@ -10,7 +10,7 @@ from tiny_detectors import SETTINGS, shapes, tiny
 
 import pydet
 from pydet.cli import main
-from pydet.engine.run import Run
+from pydet.engine.training.run import Run
 
 
 @pytest.fixture(autouse=True)

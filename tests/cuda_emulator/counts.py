@@ -18,7 +18,7 @@ import torch
 from benchmarks import dense_heads, report, workloads
 from benchmarks.assignment import assigner_cases
 from pydet import ops
-from pydet.detectors.suppression import survivors_after_counting
+from pydet.inference.suppression import survivors_after_counting
 
 from .checkers import RACE
 from .compiler import build_pydet

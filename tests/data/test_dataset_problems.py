@@ -8,10 +8,10 @@ from dataset_files import SPLITS, coco_document, contents, picture, voc_text, wr
 from PIL import Image
 
 from pydet import InputError, Sample, read_dataset
-from pydet.data import images
-from pydet.data.classes import find_classes, match_classes
 from pydet.data.formats import xml_tree
 from pydet.data.sequences import as_dataset
+from pydet.media import images
+from pydet.structures.classes import find_classes, match_classes
 
 BOX = ("cat", 10, 20, 50, 80)
 HEADER = "filename,class,xmin,ymin,xmax,ymax\n"

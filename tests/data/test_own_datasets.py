@@ -14,7 +14,7 @@ from torchvision.tv_tensors import BoundingBoxes
 import pydet
 from pydet.data.dataset import Dataset
 from pydet.data.sequences import as_dataset
-from pydet.engine.run import Run
+from pydet.engine.training.run import Run
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from tiny_detectors import SETTINGS, shapes, tiny
 
 import pydet
 from pydet.catalogue import detector_class
-from pydet.checkpoints import header_of
-from pydet.data.augmentation import to_pixels
 from pydet.detectors.stages import GradientStage
+from pydet.transforms.augmentation import to_pixels
+from pydet.zoo.checkpoints import header_of
 
 each_kind = pytest.mark.parametrize("kind", SETTINGS)
 

@@ -6,9 +6,9 @@ from tiny_detectors import shapes, tiny
 
 from pydet import ops
 from pydet.data.training_set import TrainingSet
+from pydet.detectors.proposals.sliding_windows import Pyramid
 from pydet.detectors.sliding_window.sampling import sample_windows
 from pydet.detectors.stages import Budget
-from pydet.proposals.sliding_windows import Pyramid
 from pydet.structures import Targets
 
 PYRAMID = Pyramid(smallest=24, largest=48, ratios=(1.0,), step=2, window=32, stride=4, context=1 / 8)

@@ -6,9 +6,9 @@ from torchvision.models import resnet18
 from torchvision.models.feature_extraction import create_feature_extractor
 
 import pydet
-from pydet.checkpoints import read_checkpoint
 from pydet.cli import main
 from pydet.nn.backbone import Backbone
+from pydet.zoo.checkpoints import read_checkpoint
 
 DATA, VAL = shapes(8, (1, 2)), shapes(2, (1, 2))
 KINDS = "yolo", "faster-rcnn", "fast-rcnn", "rcnn", "localizer", "landmarks"

@@ -12,13 +12,13 @@ from tiny_detectors import CLASSES, SETTINGS, assert_same_detections, shapes, st
 
 import pydet
 from benchmarks import training
-from pydet.data.augmentation import to_bytes
 from pydet.data.training_set import TrainingSet
-from pydet.engine.batches import Batches
-from pydet.engine.optimiser import STEPS_BETWEEN_READINGS, DivergedError, Optimiser
+from pydet.engine.training.batches import Batches
+from pydet.engine.training.optimiser import STEPS_BETWEEN_READINGS, DivergedError, Optimiser
 from pydet.nn.losses import Mean
 from pydet.ops import _library
 from pydet.patch import eligibility
+from pydet.transforms.augmentation import to_bytes
 from tests.patch.small_detectors import ops_called
 
 gpu.install()

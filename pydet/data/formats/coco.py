@@ -6,9 +6,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydet.data.finder import Finder
-from pydet.data.formats.geometry import around, pairs, turned
 from pydet.data.formats.json_file import Record, numbers, records
-from pydet.data.formats.labels import Entry, Labels, Object, Point, flag, noting, number, stated_size
+from pydet.data.formats.labels import (
+    Entry,
+    Labels,
+    Object,
+    Point,
+    around,
+    flag,
+    noting,
+    number,
+    pairs,
+    stated_size,
+    turned,
+)
 from pydet.data.formats.output import Annotation, Detail, Format, Output, new_file, rounded
 from pydet.data.split_names import role, split_in
 from pydet.errors import InputError

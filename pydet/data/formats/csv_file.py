@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pydet.data.formats.labels import NotLabelsError
-from pydet.data.images import IMAGE_SUFFIXES
 from pydet.data.split_names import is_only_a_split
-from pydet.data.text import open_text, read_start
 from pydet.data.tree import as_path
 from pydet.errors import InputError
+from pydet.media.images import IMAGE_SUFFIXES
+from pydet.text import open_text, read_start
 
 MAX_CSV_BYTES = 4_000_000_000
 

@@ -3,17 +3,20 @@
 from pathlib import Path
 
 from pydet.data.finder import Finder
-from pydet.data.formats.geometry import around, ellipse, pairs, turned
 from pydet.data.formats.labels import (
     Entry,
     Labels,
     Object,
     Point,
+    around,
     class_name,
+    ellipse,
     flag,
     noting,
     number,
+    pairs,
     stated_size,
+    turned,
 )
 from pydet.data.formats.xml_tree import Element
 from pydet.data.problems import Problem

@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 
 from pydet.data.finder import Finder
-from pydet.data.formats.geometry import turned
 from pydet.data.formats.labels import (
     Entry,
     Labels,
@@ -14,6 +13,7 @@ from pydet.data.formats.labels import (
     natural_order,
     noting,
     stated_size,
+    turned,
 )
 from pydet.data.formats.xml_tree import Element
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from pydet.data.formats.labels import MAX_LABEL_BYTES, Point, number
-from pydet.data.text import check_size
 from pydet.errors import InputError
+from pydet.text import check_size
 
 Record = dict[str, Any]
 

@@ -5,13 +5,23 @@ from typing import Any
 from urllib.parse import unquote
 
 from pydet.data.finder import Finder
-from pydet.data.formats.geometry import around, ellipse, turned
 from pydet.data.formats.json_file import Record, points, records
-from pydet.data.formats.labels import Entry, Labels, Object, class_name, noting, number, stated_size
-from pydet.data.images import IMAGE_SUFFIXES
+from pydet.data.formats.labels import (
+    Entry,
+    Labels,
+    Object,
+    around,
+    class_name,
+    ellipse,
+    noting,
+    number,
+    stated_size,
+    turned,
+)
 from pydet.data.problems import Problem
 from pydet.data.tree import as_path
 from pydet.errors import InputError
+from pydet.media.images import IMAGE_SUFFIXES
 
 _LOCAL_FILES = "local-files/?d="
 _CLASS_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")

@@ -5,9 +5,19 @@ from collections import defaultdict
 from pathlib import Path
 
 from pydet.data.finder import Finder
-from pydet.data.formats.geometry import around, bounds, ellipse
 from pydet.data.formats.json_file import Record, points, records
-from pydet.data.formats.labels import Entry, Labels, Object, Point, class_name, noting, stated_size
+from pydet.data.formats.labels import (
+    Entry,
+    Labels,
+    Object,
+    Point,
+    around,
+    bounds,
+    class_name,
+    ellipse,
+    noting,
+    stated_size,
+)
 from pydet.data.problems import Problem
 from pydet.errors import InputError
 

@@ -6,8 +6,8 @@ from pydet.data.finder import Finder
 from pydet.data.formats.labels import MAX_LABEL_BYTES
 from pydet.data.problems import Problem
 from pydet.data.split_names import split_in
-from pydet.data.text import read_lines, read_start
 from pydet.data.tree import as_path
+from pydet.text import read_lines, read_start
 
 _LINES_TRIED = 20
 

@@ -10,8 +10,8 @@ from pydet.data.formats.csv_file import Layout, heading_key, read_rows
 from pydet.data.formats.labels import Entry, Labels, noting
 from pydet.data.formats.table import each_row, object_in
 from pydet.data.problems import Problem
-from pydet.data.text import read_start
 from pydet.errors import InputError
+from pydet.text import read_start
 
 _LARGEST_FRACTION = 1.5
 _CLASS_ID = re.compile(r"/[mg]/\w+", re.IGNORECASE)

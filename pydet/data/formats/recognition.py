@@ -19,8 +19,8 @@ from pydet.data.formats.table import read_table
 from pydet.data.formats.voc import read_voc
 from pydet.data.formats.xml_tree import Element, read_xml
 from pydet.data.split_names import is_only_a_split, role
-from pydet.data.text import read_start
 from pydet.errors import InputError
+from pydet.text import read_start
 
 Parsed = TypeVar("Parsed")
 

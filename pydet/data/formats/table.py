@@ -7,12 +7,11 @@ from pathlib import Path
 
 from pydet.data.finder import Finder
 from pydet.data.formats.csv_file import CORNERS, NEEDED, Layout, read_rows, with_decimal_point
-from pydet.data.formats.file_names import safe_name
-from pydet.data.formats.geometry import turned
-from pydet.data.formats.labels import Entry, Labels, Object, flag, noting, number, stated_size
-from pydet.data.formats.output import Detail, Format, Output, Picture, new_file
+from pydet.data.formats.labels import Entry, Labels, Object, flag, noting, number, stated_size, turned
+from pydet.data.formats.output import Detail, Format, Output, OutputPicture, new_file
 from pydet.data.problems import Problem
 from pydet.errors import InputError
+from pydet.files import safe_name
 
 Cells = dict[str, str]
 
@@ -111,7 +110,7 @@ def write_table(output: Output, folder: Path) -> None:
             table.writerows(row for picture in pictures for row in _rows_of(picture, output.classes))
 
 
-def _rows_of(picture: Picture, classes: Sequence[str]) -> list[dict[str, object]]:
+def _rows_of(picture: OutputPicture, classes: Sequence[str]) -> list[dict[str, object]]:
     width, height = picture.size
     shared: dict[str, object] = {"filename": picture.file.as_posix(), "width": width, "height": height}
     rows = [

@@ -6,13 +6,22 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from pydet.data.finder import Finder
-from pydet.data.formats.file_names import safe_name
-from pydet.data.formats.geometry import around, centred, turned
-from pydet.data.formats.labels import Entry, Labels, Object, flag, noting, stated_size
-from pydet.data.formats.output import Detail, Format, Output, Picture, new_file
+from pydet.data.formats.labels import (
+    Entry,
+    Labels,
+    Object,
+    around,
+    centred,
+    flag,
+    noting,
+    stated_size,
+    turned,
+)
+from pydet.data.formats.output import Detail, Format, Output, OutputPicture, new_file
 from pydet.data.formats.xml_tree import Element
 from pydet.data.split_names import split_in
 from pydet.errors import InputError
+from pydet.files import safe_name
 
 
 def read_voc(path: Path, root: Element, pictures: Finder) -> Labels:
@@ -65,7 +74,7 @@ def write_voc(output: Output, folder: Path) -> None:
                 text.writelines(f"{picture.file.stem}\n" for picture in pictures)
 
 
-def _document(picture: Picture, classes: Sequence[str]) -> str:
+def _document(picture: OutputPicture, classes: Sequence[str]) -> str:
     root = ElementTree.Element("annotation")
     _add_values(root, folder=picture.file.parent, filename=picture.file.name)
     _add_values(ElementTree.SubElement(root, "size"), width=picture.size[0], height=picture.size[1], depth=3)

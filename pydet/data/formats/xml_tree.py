@@ -8,8 +8,8 @@ from xml.sax.xmlreader import AttributesImpl
 from defusedxml import DefusedXmlException, sax
 
 from pydet.data.formats.labels import number
-from pydet.data.text import check_size
 from pydet.errors import InputError
+from pydet.text import check_size
 
 MAX_XML_BYTES = 200_000_000
 MAX_XML_DEPTH = 100

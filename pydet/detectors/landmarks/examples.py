@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pydet.data.augmentation import to_bytes
-from pydet.data.cutouts import Cutout, background_box
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.structures import Sample
+from pydet.transforms.augmentation import to_bytes
+from pydet.transforms.cutouts import Cutout, background_box
 
 _MARGIN = 1.4  # Points often lie outside their box.
 _DECODED_SIDE = 1280

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from pydet import ops
-from pydet.data.mirroring import twins
+from pydet.transforms.mirroring import twins
 
 # iBUG's 68 points on a face. Each range is its own mirror image when reversed, as are the pairs.
 _FACE_POINTS = 68

@@ -10,26 +10,26 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet import defaults
-from pydet.data.augmentation import to_pixels
 from pydet.data.dataset import Dataset
-from pydet.data.images import read_image
-from pydet.data.resizing import InputFormat
-from pydet.data.sources import Picture, Source
 from pydet.detectors.base import Detector
-from pydet.detectors.given_boxes import as_boxes, with_boxes
 from pydet.detectors.landmarks.examples import Examples, cutout_of, labelled_objects
 from pydet.detectors.landmarks.heads import HeatmapHead
 from pydet.detectors.landmarks.layouts import mirror_order, normalised_errors
-from pydet.detectors.modes import evaluating
-from pydet.detectors.pipeline import Request
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Stage
 from pydet.errors import InputError
+from pydet.inference.given_boxes import as_boxes, with_boxes
+from pydet.inference.pipeline import Request
+from pydet.media.images import read_image
+from pydet.media.sources import Picture, Source
 from pydet.nn.backbone import Pretrained
 from pydet.nn.dense_head import DenseHead
 from pydet.nn.losses import Mean
+from pydet.nn.modes import evaluating
 from pydet.nn.pyramid import FeaturePyramid
 from pydet.structures import Detections, Sample, Targets
+from pydet.transforms.augmentation import to_pixels
+from pydet.transforms.resizing import InputFormat
 
 _POINT_WEIGHT = 30.0
 _COLOUR = 0.4

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import choose_settings
-from pydet.detectors.rcnn.proposal_detector import ProposalDetector, ProposalExamples, Search
+from pydet.detectors.rcnn.proposal_detector import ProposalDetector, ProposalExamples, ProposalSearch
 from pydet.detectors.rcnn.region_head import RegionHead, RegionOutputs
 from pydet.detectors.rcnn.shared_settings import SharedSettings
 from pydet.detectors.stages import Stage
@@ -87,7 +87,7 @@ class FastRCNN(ProposalDetector):
         **changes: Any,
     ) -> None:
         settings = choose_settings(PRESETS, preset, pretrained, changes)
-        search = Search(settings.search, settings.search_size, settings.proposals)
+        search = ProposalSearch(settings.search, settings.search_size, settings.proposals)
         super().__init__(classes, settings.input_format(), search)
         self.settings = settings
         self.features = settings.features(1, pretrained)

@@ -12,20 +12,20 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from pydet.data.resizing import Placement
 from pydet.detectors.class_layers import ClassRows
-from pydet.detectors.limits import is_crowded, warn_of_few_proposals
 from pydet.detectors.presets import choose_settings, require
 from pydet.detectors.rcnn.region_head import RegionHead, RegionOutputs
 from pydet.detectors.rcnn.rpn import AnchorOutputs, RegionProposalNetwork, proposal_loss, propose
 from pydet.detectors.rcnn.shared_settings import SharedSettings
 from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import Stage
-from pydet.detectors.tiles import tile_shape
 from pydet.errors import InputError
+from pydet.inference.limits import is_crowded, warn_of_few_proposals
+from pydet.inference.tiles import tile_shape
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.structures import Detections, Targets
+from pydet.transforms.resizing import Placement
 
 _CROWD_FACTOR = 3
 

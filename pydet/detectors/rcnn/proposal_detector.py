@@ -12,26 +12,26 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.profiler import record_function
 
 from pydet import ops
-from pydet.data.augmentation import Augmentation
 from pydet.data.dataset import Supply
-from pydet.data.images import ImageSource, read_image
-from pydet.data.resizing import InputFormat, Placement, uploaded
-from pydet.data.sources import Picture, Source
 from pydet.data.training_set import Draw, TrainingSet
 from pydet.detectors.base import Detector
-from pydet.detectors.given_boxes import as_boxes, with_boxes
-from pydet.detectors.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
-from pydet.detectors.pipeline import Request, in_batches, mapped_back
+from pydet.detectors.proposals.cache import cached_search
+from pydet.detectors.proposals.selective_search import check_search, selective_search
 from pydet.detectors.stages import Budget, FitStage
 from pydet.errors import InputError
-from pydet.proposals.cache import cached_search
-from pydet.proposals.selective_search import check_search, selective_search
+from pydet.inference.given_boxes import as_boxes, with_boxes
+from pydet.inference.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
+from pydet.inference.pipeline import Request, in_batches, mapped_back
+from pydet.media.images import ImageSource, read_image
+from pydet.media.sources import Picture, Source
 from pydet.structures import Detections, Sample
 from pydet.structures.boxes import has_area
+from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.resizing import InputFormat, Placement, uploaded
 
 
 @dataclass(frozen=True)
-class Search:
+class ProposalSearch:
     """How a detector looks for its regions.
 
     Attributes:
@@ -59,7 +59,7 @@ class Search:
 class ProposalExamples:
     """The `examples` of a `GradientStage`: one augmented picture, whose proposals have moved with it."""
 
-    search: Search
+    search: ProposalSearch
     augmentation: Augmentation
 
     def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
@@ -84,7 +84,7 @@ class ProposalExamples:
 class ProposalDetector(Detector, ABC):
     """A subclass implements `detect_in`, and trains on `ProposalExamples(self.search, augmentation)`."""
 
-    def __init__(self, classes: Sequence[str], input_format: InputFormat, search: Search) -> None:
+    def __init__(self, classes: Sequence[str], input_format: InputFormat, search: ProposalSearch) -> None:
         super().__init__(classes, input_format)
         self.search = search
 

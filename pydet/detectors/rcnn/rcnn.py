@@ -15,23 +15,23 @@ from torch.nn import functional as F
 from torch.profiler import record_function
 
 from pydet import ops
-from pydet.data.augmentation import Augmentation
-from pydet.data.resizing import InputFormat
 from pydet.data.training_set import TrainingSet
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.rcnn.linear_models import HardNegativeSVMs, RidgeRegressors
 from pydet.detectors.rcnn.offsets import Offsets
-from pydet.detectors.rcnn.proposal_detector import ProposalDetector, ProposalExamples, Search
+from pydet.detectors.rcnn.proposal_detector import ProposalDetector, ProposalExamples, ProposalSearch
 from pydet.detectors.rcnn.region_targets import sample_regions
 from pydet.detectors.stages import Budget, FitStage, Stage
-from pydet.detectors.suppression import best_detections
+from pydet.inference.suppression import best_detections
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED, lies_on_ignored
 from pydet.nn.warping import warp, with_context
 from pydet.structures import Detections, Targets
 from pydet.structures.boxes import has_area
+from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.resizing import InputFormat
 
 _CONTEXT = 16 / 227
 _LARGEST_POOLED_SIDE = 6
@@ -111,7 +111,7 @@ class RCNN(ProposalDetector):
         **changes: Any,
     ) -> None:
         settings = choose_settings(PRESETS, preset, pretrained, changes)
-        search = Search(settings.search, settings.search_size, settings.proposals)
+        search = ProposalSearch(settings.search, settings.search_size, settings.proposals)
         super().__init__(classes, InputFormat((1, 1), antialias=True).resized(settings.size), search)
         self.settings, self.regress_boxes = settings, True
         self.backbone = settings.build_backbone((16, 32), settings.warp, pretrained)

@@ -13,7 +13,7 @@ from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.rcnn.offsets import Offsets
 from pydet.detectors.rcnn.region_targets import RegionTargets, sample_regions
 from pydet.detectors.rcnn.shared_settings import SharedSettings
-from pydet.detectors.suppression import best_detections
+from pydet.inference.suppression import best_detections
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED
 from pydet.structures import Detections, Targets

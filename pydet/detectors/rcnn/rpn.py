@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from pydet import ops
 from pydet.detectors.rcnn.offsets import Offsets
-from pydet.nn.anchors import anchor_shapes, tile_anchors
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import Selection, lies_on_ignored, select_regions, take
 from pydet.structures import Targets
@@ -125,3 +124,27 @@ def proposal_loss(outputs: AnchorOutputs, targets: Targets) -> dict[str, Mean]:
     box_loss = _REGRESSION.loss(take(outputs.offsets, index), outputs.anchors[index], truth, positive)
     count = filled.sum()
     return {"rpn_object": Mean(log_loss, count), "rpn_box": Mean(box_loss, count)}
+
+
+def anchor_shapes(sizes: Sequence[float], ratios: Sequence[float]) -> Tensor:
+    """[ratios x sizes, 4]: boxes around the origin with area size^2 and height / width = ratio.
+
+    Their corners are whole pixels, which weights from torchvision rely on.
+    """
+    tallness = torch.tensor(ratios, dtype=torch.float32).sqrt().unsqueeze(1)
+    sides = torch.tensor(sizes, dtype=torch.float32)
+    half = (torch.stack([sides / tallness, sides * tallness], dim=2).flatten(0, 1) / 2).round()
+    return torch.cat([-half, half], dim=1)
+
+
+def tile_anchors(shapes: Tensor, grid: Sequence[int], image_size: Sequence[int]) -> Tensor:
+    """[rows x columns x A, 4]: `shapes` [A,4] at each cell of a grid that spans the image.
+
+    They sit on a cell's top left corner, where padded convolutions centre its receptive field.
+    """
+    rows, columns = (
+        torch.arange(cells, device=shapes.device) * (side // cells)
+        for cells, side in zip(grid, image_size, strict=True)
+    )
+    y, x = torch.meshgrid(rows, columns, indexing="ij")
+    return (torch.stack([x, y, x, y], dim=2).view(-1, 1, 4) + shapes).flatten(0, 1)

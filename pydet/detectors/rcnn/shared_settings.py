@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pydet.data.augmentation import Augmentation
-from pydet.data.resizing import InputFormat
-from pydet.data.short_side import ShortSideFormat
 from pydet.detectors.presets import BackboneSettings, require
 from pydet.errors import InputError
 from pydet.nn.backbone import Pretrained
 from pydet.nn.pyramid import FeaturePyramid
+from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.resizing import InputFormat, ShortSideFormat
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,11 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from pydet import ops
-from pydet.data.augmentation import Augmentation
-from pydet.data.resizing import MAX_INPUT_SIDE
-from pydet.data.short_side import ShortSideFormat
 from pydet.data.training_set import Draw, TrainingSet, object_sizes
 from pydet.detectors.base import Detector
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import choose_settings, require
+from pydet.detectors.proposals.sliding_windows import Pyramid, each_window
 from pydet.detectors.sliding_window.sampling import NEGATIVE_BELOW_IOU, sample_windows
 from pydet.detectors.stages import Budget, FitStage, GradientStage, Stage
 from pydet.errors import InputError
@@ -26,8 +24,9 @@ from pydet.nn.convolutionalize import Convolutional, convolutionalize
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED
 from pydet.nn.warping import warp, with_context
-from pydet.proposals.sliding_windows import Pyramid, each_window
 from pydet.structures import Sample, Targets
+from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.resizing import MAX_INPUT_SIDE, ShortSideFormat
 
 _CONTEXT = 1 / 8
 _STRIDE = 4  # two poolings

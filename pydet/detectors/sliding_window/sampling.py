@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from pydet import ops
+from pydet.detectors.proposals.sliding_windows import Pyramid
 from pydet.nn.sampling import BACKGROUND, UNUSED, lies_on_ignored, take
-from pydet.proposals.sliding_windows import Pyramid
 from pydet.structures import Targets
 
 NEGATIVE_BELOW_IOU = 0.4

@@ -7,15 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pydet.data.augmentation import Augmentation
 from pydet.data.dataset import Dataset
-from pydet.data.resizing import MAX_INPUT_SIDE, InputFormat
 from pydet.data.training_set import TrainingSet, object_sizes
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import Budget, FitStage, Stage
-from pydet.detectors.tiles import tile_shape
 from pydet.detectors.yolo.anchors import cluster_anchors
 from pydet.detectors.yolo.decoding import Head
 from pydet.detectors.yolo.distribution_head import DistributionHead, bins_for
@@ -23,9 +20,12 @@ from pydet.detectors.yolo.grid_detector import GridDetector
 from pydet.detectors.yolo.losses import classic_loss
 from pydet.detectors.yolo.network import Network
 from pydet.errors import InputError
+from pydet.inference.tiles import tile_shape
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.structures import Targets
+from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.resizing import MAX_INPUT_SIDE, InputFormat
 
 _CENTRE_RANGE = 4.0  # In cells: enough for each of the 3 x 3 cells around an object to point at it.
 _CELLS_IN_FIRST_ANCHORS = 4

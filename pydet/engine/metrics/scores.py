@@ -2,15 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pydet.data.dataset import Dataset, Supply
+from pydet.data.sequences import seeded
 from pydet.engine.metrics import coco, voc
 from pydet.engine.metrics.records import group_by, is_ignored
+from pydet.structures import Sample
 
 FIGURES = (*coco.FIGURES, *voc.FIGURES)
 
@@ -90,3 +94,26 @@ def _means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
         if np.isfinite(value):
             by_name[name].append(value)
     return {name: fmean(numbers) for name, numbers in by_name.items()}
+
+
+class Evaluation(NamedTuple):
+    """Scores with all that they were made from, so that a report need not run the model again.
+
+    Attributes:
+        objects, detections: Rows, whose images index `dataset`.
+        names: Of the labels that were scored.
+        conf: The detections are those above it.
+    """
+
+    scores: Scores
+    dataset: Dataset
+    objects: np.ndarray
+    detections: np.ndarray
+    names: dict[int, str]
+    conf: float
+
+
+def repeatable(dataset: Dataset, index: int) -> Sample:
+    """The same sample each time, even from a user's dataset that augments."""
+    with nullcontext() if dataset.supply is Supply.STORED else seeded(index):
+        return dataset[index]

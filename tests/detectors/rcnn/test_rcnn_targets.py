@@ -9,8 +9,14 @@ from tiny_detectors import tiny
 from pydet.detectors.rcnn.offsets import Offsets
 from pydet.detectors.rcnn.region_head import RegionOutputs
 from pydet.detectors.rcnn.region_targets import RegionTargets, sample_regions
-from pydet.detectors.rcnn.rpn import AnchorOutputs, proposal_loss, propose, sample_anchors
-from pydet.nn.anchors import anchor_shapes, tile_anchors
+from pydet.detectors.rcnn.rpn import (
+    AnchorOutputs,
+    anchor_shapes,
+    proposal_loss,
+    propose,
+    sample_anchors,
+    tile_anchors,
+)
 from pydet.nn.sampling import UNUSED
 from pydet.structures import Targets
 

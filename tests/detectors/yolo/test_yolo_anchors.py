@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from pydet import InputError, Sample
-from pydet.data.resizing import InputFormat
 from pydet.data.training_set import object_sizes
 from pydet.detectors.yolo.anchors import cluster_anchors, mean_best_iou, shape_iou
+from pydet.transforms.resizing import InputFormat
 
 
 def test_shapes_are_compared_about_one_centre():

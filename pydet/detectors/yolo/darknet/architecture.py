@@ -6,10 +6,10 @@ from pathlib import Path
 
 from torch import nn
 
-from pydet.data.resizing import MAX_INPUT_SIDE
 from pydet.detectors.yolo.darknet.cfg import Section, read_cfg
 from pydet.detectors.yolo.darknet.layers import (
     ACTIVATIONS,
+    IMAGE,
     Gate,
     MaxPool,
     Reorg,
@@ -17,10 +17,10 @@ from pydet.detectors.yolo.darknet.layers import (
     Shortcut,
     wide_sigmoid,
 )
-from pydet.detectors.yolo.darknet.network import IMAGE
 from pydet.detectors.yolo.decoding import Head
 from pydet.errors import InputError
 from pydet.nn import Activation, ConvBlock
+from pydet.transforms.resizing import MAX_INPUT_SIDE
 
 # OpenCV's value, so that results agree with the reader most darknet models are deployed in. AlexeyAB's
 # darknet has 1e-5, which moves Yolo-Fastest's raw outputs by up to about 0.01.

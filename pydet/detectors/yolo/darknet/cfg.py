@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pydet.data.text import read_lines
 from pydet.errors import InputError
+from pydet.text import read_lines
 
 Number = TypeVar("Number", int, float)
 

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pydet.data.augmentation import Augmentation
-from pydet.data.resizing import InputFormat
-from pydet.data.text import read_class_names
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.stages import GradientStage, Stage
 from pydet.detectors.yolo.darknet.architecture import Architecture, build_architecture, read_architecture
-from pydet.detectors.yolo.darknet.cfg import cfg_lines, parse_cfg
-from pydet.detectors.yolo.darknet.fine_tuning import sections_with_classes
-from pydet.detectors.yolo.darknet.network import Network
+from pydet.detectors.yolo.darknet.cfg import Section, cfg_lines, parse_cfg
+from pydet.detectors.yolo.darknet.layers import LayerGraph
 from pydet.detectors.yolo.darknet.weights import load_weights
 from pydet.detectors.yolo.decoding import Head
 from pydet.detectors.yolo.grid_detector import GridDetector
 from pydet.errors import InputError
+from pydet.nn import ConvBlock
+from pydet.text import read_class_names
+from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.resizing import InputFormat
 
 _STORED_CFG = Path("the stored cfg")
 
@@ -35,7 +36,7 @@ class DarknetYOLO(GridDetector):
         super().__init__(classes, InputFormat(image.grid, image.channels, stride, architecture.letterbox))
         self._cfg = cfg_lines(architecture.sections)
         self._heads, self.diou_exponent = heads, architecture.diou_exponent
-        self.network = Network(
+        self.network = LayerGraph(
             [layer.module for layer in layers], [layer.sources for layer in layers], outputs=list(heads)
         )
 
@@ -108,3 +109,16 @@ def _beside(cfg: Path, suffix: str) -> Path | None:
         listed, option = ", ".join(path.name for path in unclaimed), suffix[1:]
         raise InputError(f"{cfg}: {listed} are all beside it; choose one with --{option} or {option}=")
     return unclaimed[0] if unclaimed else None
+
+
+def sections_with_classes(architecture: Architecture, count: int) -> list[Section]:
+    """The cfg with the two edits that darknet's users make by hand: `classes`, and `filters` before it."""
+    sections = deepcopy(architecture.sections)
+    layers = sections[1:]
+    for index, head in architecture.heads.items():
+        predictor = architecture.layers[index - 1].module
+        if not (isinstance(predictor, ConvBlock) and predictor.conv.groups == 1):
+            raise layers[index].error("must follow a plain convolution for its classes to be changed")
+        layers[index].put("classes", count)
+        layers[index - 1].put("filters", len(head.anchors) * (5 + count))
+    return sections

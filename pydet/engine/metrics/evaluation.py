@@ -1,0 +1,148 @@
+"""Scores a detector on labelled pictures."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from operator import attrgetter
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pydet import defaults
+from pydet.data.dataset import Dataset
+from pydet.data.sequences import as_dataset
+from pydet.data.splits import Scoring, Whole, for_scoring
+from pydet.detectors.base import Detector
+from pydet.engine import processes
+from pydet.engine.metrics.records import detection_rows, object_rows
+from pydet.engine.metrics.report import prepare_report, write_report
+from pydet.engine.metrics.scores import Evaluation, Scores, repeatable, score
+from pydet.errors import InputError
+from pydet.inference.limits import check_limits
+from pydet.media.read_ahead import decoded_ahead, decoders_for
+from pydet.structures import Sample
+from pydet.structures.classes import match_classes
+
+
+class _Outcome(NamedTuple):
+    """All that scoring needs of one picture."""
+
+    image: int
+    objects: np.ndarray
+    detections: np.ndarray
+    measured: list[tuple[str, float]]
+
+
+def evaluate(
+    model: Detector,
+    data: Sequence[Any],
+    *,
+    split: str | None = None,
+    conf: float = defaults.VAL_CONF,
+    iou: float = defaults.IOU,
+    max_det: int | None = None,
+    size: int | tuple[int, int] | None = None,
+    batch: int = 1,
+    tile: int | tuple[int, int] | None = None,
+    progress: Callable[[float], None] | None = None,
+    report: str | PathLike[str] | None = None,
+) -> Scores:
+    """COCO's and VOC's figures, from 0 to 1, and the detector's own. The limits are those of `predict`.
+
+    Under torch.distributed every process must call it. They share the pictures out, and get the same result.
+
+    Args:
+        data: A dataset, whose classes are matched to the model's by name; the objects of a class that the
+            model lacks are missed. Or any sequence of samples whose labels index the model's classes. Of a
+            whole dataset, the validation split is scored, or else the test split, or else all, but never a
+            picture that the model was trained on. Anything else is scored as it is.
+        split: The split to score, as it is.
+        progress: Takes the fraction that is done.
+        report: A folder for a page on the model's errors and thresholds, and the same as JSON.
+    """
+    check_limits(conf, iou, max_det, batch)
+    dataset, left_out = choose_pictures(model, as_dataset(data, model.classes), split)
+    if left_out:
+        warnings.warn(f"{left_out} pictures that the model was trained on are not scored", stacklevel=2)
+    limits = {"iou": iou, "max_det": max_det, "size": size, "tile": tile}
+    if report is not None:
+        prepare_report(model, Path(report))
+    evaluation = evaluate_as_given(
+        model, dataset, left_out, conf=conf, batch=batch, progress=progress, **limits
+    )
+    if report is None:
+        return evaluation.scores
+    page = write_report(evaluation, Path(report)) if processes.rank() == 0 else None
+    return replace(evaluation.scores, report=processes.from_first(page))
+
+
+def choose_pictures(model: Detector, data: Whole | Dataset, split: str | None) -> Scoring:
+    scoring = for_scoring(data, split, model.trained_on or ())
+    is_whole = isinstance(data, Whole) or data.is_whole
+    if model.trained_on is None and is_whole and not (split or scoring.data.split):
+        warnings.warn(
+            "the checkpoint does not record what it was trained on, so those pictures may be scored too",
+            stacklevel=3,
+        )
+    return scoring
+
+
+def evaluate_as_given(
+    model: Detector,
+    dataset: Dataset,
+    left_out: int = 0,
+    *,
+    conf: float = defaults.VAL_CONF,
+    batch: int = 1,
+    progress: Callable[[float], None] | None = None,
+    **limits: Any,
+) -> Evaluation:
+    dataset = model.aligned(dataset)
+    if len(dataset) == 0:
+        raise InputError("there are no pictures to score")
+    labels, names = _common_labels(model.classes, dataset.classes)
+
+    outcomes, share = [], range(processes.rank(), len(dataset), processes.count())
+    stream = decoded_ahead((repeatable(dataset, image) for image in share), decoders_for(model.device), batch)
+    for start in range(0, len(share), batch):
+        images = share[start : start + batch]
+        samples = [_with_labels(sample, labels) for sample in islice(stream, len(images))]
+        known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
+        detected = model.predict_samples(known, conf=conf, batch=batch, **limits)
+        for image, sample, seen, found in zip(images, samples, known, detected, strict=True):
+            own = model.measure(seen, found.to("cpu"))
+            measured = [(name, float(value)) for name, values in own.items() for value in values]
+            outcomes.append(
+                _Outcome(image, object_rows(image, sample), detection_rows(image, found), measured)
+            )
+        if progress is not None:
+            progress(len(outcomes) / len(share))
+
+    # In the dataset's order, which breaks ties between scores.
+    outcomes = sorted(chain(*processes.from_all(outcomes)), key=attrgetter("image"))
+    objects = np.concatenate([outcome.objects for outcome in outcomes])
+    detections = np.concatenate([outcome.detections for outcome in outcomes])
+    measured = [pair for outcome in outcomes for pair in outcome.measured]
+    scores = score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
+    scores = replace(scores, split=dataset.split, left_out=left_out)
+    return Evaluation(scores, dataset, objects, detections, names, conf)
+
+
+def _common_labels(
+    model_classes: Sequence[str], data_classes: Sequence[str]
+) -> tuple[torch.Tensor, dict[int, str]]:
+    """The model's label for each class of the dataset, or one beyond the model's; and the labels' names."""
+    matches = match_classes(model_classes, data_classes)
+    labels = [len(model_classes) + place if match is None else match for place, match in enumerate(matches)]
+    names: dict[int, str] = {}
+    for label, name in zip(labels, data_classes, strict=True):
+        names.setdefault(label, name)
+    return torch.tensor(labels), names
+
+
+def _with_labels(sample: Sample, labels: torch.Tensor) -> Sample:
+    return replace(sample, labels=labels[sample.labels])

@@ -1,0 +1,1 @@
+"""From pictures to detections, for any model: batches, tiles, threads and ONNX Runtime."""

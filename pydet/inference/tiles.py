@@ -1,0 +1,160 @@
+"""Large pictures: a detector sees overlapping tiles and the whole, and each object comes out once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pydet import ops
+from pydet.errors import InputError
+from pydet.structures import Detections
+from pydet.transforms.resizing import LARGE_IN_A_TILE
+
+SMALLEST_TILE = 32
+MOST_TILES = 20_000
+
+_OVERLAP = 0.1  # of a tile's side, at least. It can be small, since cut objects are joined.
+_EDGE = 0.01  # A box that comes this near to a tile's edge may go on beyond it.
+_SAME_OBJECT_IOU = 0.5
+_SAME_OBJECT_SCORE = 0.5  # Two views of one object do not differ in score by more than this factor.
+_AT_ONCE = 256
+
+
+class Tile(NamedTuple):
+    """Each is x1, y1, x2, y2 in the picture's pixels.
+
+    Attributes:
+        alone: The part that no other tile shows.
+    """
+
+    window: tuple[int, int, int, int]
+    alone: tuple[int, int, int, int]
+
+    def of(self, pixels: Tensor) -> Tensor:
+        x1, y1, x2, y2 = self.window
+        return pixels[:, y1:y2, x1:x2]
+
+
+def tile_shape(tile: int | tuple[int, int]) -> tuple[int, int]:
+    sides = tuple(tile) if isinstance(tile, tuple | list) else (tile, tile)
+    if len(sides) != 2 or not all(isinstance(side, int) and side >= SMALLEST_TILE for side in sides):
+        raise InputError(
+            f"tile must be a side, or (height, width), of {SMALLEST_TILE} pixels or more, got {tile}"
+        )
+    return sides[0], sides[1]
+
+
+def lay_tiles(height: int, width: int, shape: tuple[int, int]) -> list[Tile]:
+    rows, columns = _spans(height, shape[0]), _spans(width, shape[1])
+    if len(rows) * len(columns) > MOST_TILES:
+        raise InputError(
+            f"a picture of {width} x {height} would need over {MOST_TILES:,} tiles; use larger ones"
+        )
+    return [Tile((x[0], y[0], x[1], y[1]), (x[2], y[2], x[3], y[3])) for y in rows for x in columns]
+
+
+def _spans(length: int, side: int) -> list[tuple[int, int, int, int]]:
+    """Evenly spread along an axis: each tile's start and end, the last one's end and the next one's start."""
+    if length <= side:
+        return [(0, length, 0, length)]
+    gaps = math.ceil((length - side) / (side * (1 - _OVERLAP)))
+    starts = [round(gap * (length - side) / gaps) for gap in range(gaps + 1)]
+    ends = [start + side for start in starts]
+    return list(zip(starts, ends, [0, *ends[:-1]], [*starts[1:], length], strict=True))
+
+
+def merge_tiles(
+    tiles: Sequence[Tile], in_tiles: Sequence[Detections], in_whole: Detections, iou: float
+) -> Detections:
+    """An object is whole in some tile, or is joined from its pieces, or is large and found in the whole."""
+    layout = torch.tensor(tiles, dtype=torch.float32)
+    owner = torch.repeat_interleave(torch.tensor([len(some) for some in in_tiles]))
+    window, alone = layout[owner].unbind(1)
+    found = Detections.cat(in_tiles)
+    found = replace(found, boxes=found.boxes + window[:, :2].repeat(1, 2))
+    is_whole, is_piece = _sort_out(
+        found.boxes, window, alone, picture=tiles[0].window[:2] + tiles[-1].window[2:]
+    )
+
+    least = LARGE_IN_A_TILE * (layout[0, 0, 2:] - layout[0, 0, :2])
+    large = in_whole[(in_whole.boxes[:, 2:] - in_whole.boxes[:, :2] > least).any(dim=1)]
+    known = _suppressed(Detections.cat([found[is_whole], large]), iou)
+
+    # A piece of an object that is known whole adds nothing.
+    pieces = is_piece.nonzero().flatten()
+    piece, other = _touching(found[pieces], known)
+    piece = pieces[piece]
+    is_piece[piece[_agreement(found[piece], known[other], window[piece]) > 0]] = False
+    return _suppressed(
+        Detections.cat([known, _joined(found[is_piece], owner[is_piece], window[is_piece])]), iou
+    )
+
+
+def _sort_out(
+    boxes: Tensor, window: Tensor, alone: Tensor, picture: tuple[int, ...]
+) -> tuple[Tensor, Tensor]:
+    """Masks of the whole objects, and of those pieces of which no neighbour shows more. All are [N,4]."""
+    margin = _EDGE * (window[:, 2:] - window[:, :2]).repeat(1, 2)
+    is_cut = ((boxes - window).abs() < margin) & (window != torch.tensor(picture))
+    # Cut on the left, and ending where the left neighbour still sees it; and so on.
+    in_overlap = torch.cat([alone[:, :2] - boxes[:, 2:], boxes[:, :2] - alone[:, 2:]], dim=1) > margin
+    return ~is_cut.any(dim=1), is_cut.any(dim=1) & ~(is_cut & in_overlap).any(dim=1)
+
+
+def _touching(first: Detections, second: Detections) -> tuple[Tensor, ...]:
+    """The indices of the pairs that overlap and have one class. Neighbours in `first` lie near each other."""
+    pairs = [torch.empty(0, 2, dtype=torch.int64)]
+    for start in range(0, len(first), _AT_ONCE):
+        boxes = first.boxes[start : start + _AT_ONCE]
+        bounds = torch.cat([boxes[:, :2].amin(dim=0), boxes[:, 2:].amax(dim=0)]).unsqueeze(0)
+        near = ops.box_iou(bounds, second.boxes).nonzero()[:, 1]
+        rows, columns = ops.box_iou(boxes, second.boxes[near]).nonzero().unbind(1)
+        pairs.append(torch.stack([start + rows, near[columns]], dim=1))
+    both = torch.cat(pairs)
+    return both[first.labels[both[:, 0]] == second.labels[both[:, 1]]].unbind(1)
+
+
+def _agreement(first: Detections, second: Detections, area: Tensor) -> Tensor:
+    """Row by row: the IoU within `area` [N,4] if `second` can show `first`'s object, and otherwise 0."""
+    low, high = area[:, :2].repeat(1, 2), area[:, 2:].repeat(1, 2)
+    overlap = ops.paired_box_iou(first.boxes.clamp(low, high), second.boxes.clamp(low, high))
+    return overlap.where(
+        (overlap > _SAME_OBJECT_IOU) & (second.scores > _SAME_OBJECT_SCORE * first.scores), 0
+    )
+
+
+def _joined(pieces: Detections, owner: Tensor, window: Tensor) -> Detections:
+    """Pieces that match each other best where two tiles overlap become their union, with the best score."""
+    a, b = _touching(pieces, pieces)
+    a, b = torch.stack([a, b])[
+        :, (owner[a] < owner[b]) & (pieces.scores[a] > _SAME_OBJECT_SCORE * pieces.scores[b])
+    ]
+    shared = torch.cat([window[a, :2].maximum(window[b, :2]), window[a, 2:].minimum(window[b, 2:])], dim=1)
+    match = _agreement(pieces[a], pieces[b], shared)
+    is_best = match > 0
+    for piece, other in (a, b), (b, a):
+        rivals = (piece * MOST_TILES + owner[other]).unique(return_inverse=True)[1]
+        is_best &= match == torch.zeros_like(match).scatter_reduce(0, rivals, match, "amax")[rivals]
+
+    group = _components(len(pieces), torch.stack([a, b], dim=1)[is_best])
+    corners = group.unsqueeze(1).expand(-1, 2)
+    low = pieces.boxes[:, :2].scatter_reduce(0, corners, pieces.boxes[:, :2], "amin")
+    high = pieces.boxes[:, 2:].scatter_reduce(0, corners, pieces.boxes[:, 2:], "amax")
+    scores = pieces.scores.scatter_reduce(0, group, pieces.scores, "amax")
+    return replace(pieces, boxes=torch.cat([low, high], dim=1), scores=scores)[group.unique()]
+
+
+def _components(count: int, links: Tensor) -> Tensor:
+    """For each node, the lowest one that the links [L,2] connect it to."""
+    group = torch.arange(count)
+    while not torch.equal(*group[links].unbind(1)):
+        group = group.scatter_reduce(0, links.flatten(), group[links.flip(1)].flatten(), "amin")
+    return group
+
+
+def _suppressed(found: Detections, iou: float) -> Detections:
+    """Whatever `iou` is, two tiles' views of one object must not both stay."""
+    return found[ops.batched_nms(found.boxes, found.scores, found.labels, min(iou, _SAME_OBJECT_IOU))]

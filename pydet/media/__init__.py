@@ -1,0 +1,1 @@
+"""Files and bytes to pixels and back: pictures, video and drawing."""

@@ -1,0 +1,261 @@
+"""Reads any supported picture as 8-bit RGB, with its EXIF rotation applied."""
+
+import errno
+import hashlib
+import math
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pydet.errors import InputError, detectors_extra
+
+with detectors_extra():
+    from PIL import ExifTags, Image
+
+    from pydet.media import bit_depth
+
+ImageSource = str | os.PathLike | Image.Image | np.ndarray | Tensor
+
+MAX_PIXELS = 150_000_000
+FINGERPRINT_BYTES = 6
+
+_JPEG_SUFFIXES = (".jpg", ".jpeg")
+_MOST_JPEG_BYTES = 2**26
+_LARGE_JPEG_PIXELS = 4_000_000
+_BYTES_TO_DECODE_A_PIXEL = 16
+_LEAST_OF_MAX_SIDE = 0.75  # JPEGs decode at halves of their size, and the next one takes twice as long.
+_IGNORE_SIZE = ("ignore", None, Image.DecompressionBombWarning, None, 0)
+_EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+
+# HEIC needs a Pillow plugin. It is listed so that a phone's pictures are reported, not passed over.
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"}
+    | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
+)
+
+SIDEWAYS = (5, 6, 7, 8)
+"""The EXIF orientations that swap width and height."""
+
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Inspection(NamedTuple):
+    """What one decoding tells about a picture.
+
+    Attributes:
+        size: (width, height) when upright.
+        fingerprint: The same for the same pixels, whatever their file's name, format or metadata.
+    """
+
+    size: tuple[int, int]
+    orientation: int
+    fingerprint: bytes
+
+
+def each_source(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
+    """Returns one image or several as an iterable. An array or a tensor with four axes is a batch."""
+    if isinstance(images, np.ndarray | Tensor):
+        return images if images.ndim == 4 else [images]
+    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+        return [images]
+    return images
+
+
+def read_image(source: ImageSource) -> Image.Image:
+    """A new RGB image that looks as a viewer shows the source: upright, and white where transparent.
+
+    Arrays are [H,W] or [H,W,C], and tensors [H,W] or [C,H,W], in grey, RGB or RGBA order. Their values are
+    uint8, uint16, or floats in 0 to 1.
+
+    Raises:
+        InputError: If the source cannot be read, or has more than MAX_PIXELS.
+        MemoryError: If there is no room to decode it.
+    """
+    if not isinstance(source, ImageSource):
+        raise TypeError(f"expected a path, a PIL image, an array or a tensor, got {type(source).__name__}")
+    with _blaming(source), quiet_about_size():
+        if isinstance(source, Image.Image):
+            return _upright_rgb(source)
+        if isinstance(source, np.ndarray | Tensor):
+            return _upright_rgb(_from_array(source))
+        with _opened(source) as image:
+            return _upright_rgb(image)
+
+
+def read_array(source: ImageSource) -> np.ndarray:
+    """`read_image` as a new uint8 [H,W,3]."""
+    if isinstance(source, str | os.PathLike):
+        with suppress(Exception):  # `read_image` reads what it can, and says what is wrong with the rest.
+            if (pixels := _ordinary_jpeg(Path(source))) is not None:
+                return pixels
+    return np.array(read_image(source))
+
+
+def _ordinary_jpeg(path: Path) -> np.ndarray | None:
+    """The pixels that Pillow gives, in two thirds of the time: they are decoded straight into the array."""
+    import simplejpeg  # Here, so that scripts/check_gpu.py can do without it.
+
+    # A pipe has no size, and could not be read a second time.
+    if path.suffix.lower() not in _JPEG_SUFFIXES or not 0 < path.stat().st_size < _MOST_JPEG_BYTES:
+        return None
+    data = path.read_bytes()
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    _check_size(width, height)
+    if b"Exif" in data or b"Orientation" in data:
+        with quiet_about_size(), _opened(path) as image:
+            if image.getexif().get(ExifTags.Base.Orientation) in _TO_UPRIGHT:
+                return None
+    return simplejpeg.decode_jpeg(data) if colours in ("YCbCr", "Gray") else None
+
+
+def read_reduced(source: ImageSource, max_side: int) -> tuple[Image.Image, tuple[int, int]]:
+    """`read_image` with no side over `max_side`, and its full size. A large JPEG is not decoded whole."""
+    if isinstance(source, str | os.PathLike):
+        with _blaming(source), quiet_about_size(), _opened(source) as file:
+            stored, scale = file.size, _LEAST_OF_MAX_SIDE * max_side / max(file.size)
+            if max(stored) >= 2 * max_side:
+                file.draft(None, (math.ceil(scale * stored[0]), math.ceil(scale * stored[1])))
+            drafted, is_sideways = file.size, file.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
+            image = _upright_rgb(file)
+        size = image.size if drafted == stored else stored[::-1] if is_sideways else stored
+    else:
+        image = read_image(source)
+        size = image.size
+    image.thumbnail((max_side, max_side))
+    return image, size
+
+
+def inspect_image(source: ImageSource) -> Inspection:
+    """Decodes a picture, and raises as `read_image` does. Call it within `quiet_about_size`."""
+    if not isinstance(source, str | os.PathLike):
+        pixels = read_image(source)
+        return Inspection(pixels.size, 1, _fingerprint(pixels))
+    with _blaming(source), _opened(source) as image:
+        width, height = image.size
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        # At an eighth of its size a JPEG still shows any damage, in a fraction of the time.
+        is_reduced = width * height > _LARGE_JPEG_PIXELS and image.draft(None, (1, 1)) is not None
+        pixels = _upright_rgb(image)
+        full_size = (height, width) if orientation in SIDEWAYS else (width, height)
+        return Inspection(full_size if is_reduced else pixels.size, orientation, _fingerprint(pixels))
+
+
+def digest(*parts: bytes) -> bytes:
+    """Checkpoints store these, so the function must never change."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part)
+    return hashed.digest()[:FINGERPRINT_BYTES]
+
+
+def _fingerprint(pixels: Image.Image) -> bytes:
+    return digest(b"%dx%d" % pixels.size, pixels.tobytes())
+
+
+@contextmanager
+def quiet_about_size() -> Iterator[None]:
+    """Pillow warns of large pictures, but MAX_PIXELS is the limit."""
+    # Not catch_warnings: a thread that leaves it puts back the filters that another has since changed.
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_SIZE)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(_IGNORE_SIZE)
+
+
+@contextmanager
+def _blaming(source: ImageSource) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise MemoryError(f"there is not enough memory to read {_describe(source)}") from None
+    except Exception as error:  # Each decoder has its own exception types for a damaged file.
+        if isinstance(error, OSError) and error.errno in _EXHAUSTED:
+            raise
+        raise InputError(f"{_describe(source)}: {_cause(error)}") from error
+
+
+@contextmanager
+def _opened(path: str | os.PathLike) -> Iterator[Image.Image]:
+    with Image.open(path, formats=_file_formats()) as image:
+        _check_size(*image.size)
+        needed = image.width * image.height * _BYTES_TO_DECODE_A_PIXEL
+        try:
+            yield image
+        except OSError:
+            np.empty(needed, np.uint8)  # Decoders that ran out of memory report a damaged file.
+            raise
+
+
+def _file_formats() -> list[str]:
+    """Content decides the format, but only among these: Pillow would hand PostScript to Ghostscript."""
+    formats = Image.registered_extensions()
+    return sorted({formats[suffix] for suffix in IMAGE_SUFFIXES & formats.keys()})
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    _check_size(*image.size)
+    file = getattr(image, "filename", "") if bit_depth.has_deep_colour(image) else ""
+    image.load()  # This turns a TIFF upright by itself, and removes its tag.
+    # Not ImageOps.exif_transpose, which also rewrites the other tags and fails if one is malformed.
+    turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if file:
+        image = bit_depth.read_deep_colour(Path(file), image)
+    image = image.copy() if turn is None else image.transpose(turn)
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips deep grey at 255 instead of scaling it.
+        image = Image.fromarray(bit_depth.grey_to_uint8(np.asarray(image)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    image.info.clear()  # A colour profile or an orientation would no longer describe these pixels.
+    return image
+
+
+def _from_array(source: np.ndarray | Tensor) -> Image.Image:
+    channel_axis, layout = (0, "[C,H,W]") if isinstance(source, Tensor) else (2, "[H,W,C]")
+    if source.ndim != 2 and not (source.ndim == 3 and 1 <= source.shape[channel_axis] <= 4):
+        raise ValueError(f"expected [H,W], or {layout} with 1 to 4 channels")
+    if isinstance(source, Tensor):
+        source = source.movedim(0, -1) if source.ndim == 3 else source
+        source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
+    _check_size(source.shape[1], source.shape[0])
+    return Image.fromarray(bit_depth.to_uint8(source[..., 0] if source.shape[2:] == (1,) else source))
+
+
+def _check_size(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ValueError(f"its size is {width} x {height}, but an image must have 1 to {MAX_PIXELS:,} pixels")
+
+
+def _describe(source: ImageSource) -> str:
+    if isinstance(source, np.ndarray | Tensor):
+        return f"image of shape {list(source.shape)}"
+    if isinstance(source, Image.Image):
+        return str(getattr(source, "filename", "") or "PIL image")
+    return os.fsdecode(source)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Image.UnidentifiedImageError):
+        return "not an image in a supported format"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it has more pixels than the limit of {MAX_PIXELS:,}"
+    return getattr(error, "strerror", None) or str(error)

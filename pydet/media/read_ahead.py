@@ -1,0 +1,73 @@
+"""Decodes the next pictures while a network works on this one."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+
+from pydet.media.images import read_image
+from pydet.structures import Sample
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_DECODERS = 8
+
+
+def decoders_for(device: torch.device) -> int:
+    """The number of decoding threads. They only decode on demand, so they do not starve a slow network."""
+    threads = torch.get_num_threads()
+    return 0 if device.type == "cpu" and threads == 1 else min(_MOST_DECODERS, threads)
+
+
+def mapped_ahead(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    batch: int,
+    set_up: Callable[[], None] | None = None,
+) -> Iterator[Result]:
+    """`map`, with a batch or more of results in the making. Only the caller's thread reads `items`.
+
+    Args:
+        set_up: Each new thread calls it first.
+    """
+    if threads == 0:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    errors: list[Exception] = []
+    pool = ThreadPoolExecutor(threads, initializer=set_up)
+    try:
+        for item in until_error(items, errors):
+            pending.append(pool.submit(function, item))
+            if len(pending) > max(threads, batch):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if errors:
+        raise errors[0]
+
+
+def until_error(items: Iterable[Item], errors: list[Exception]) -> Iterator[Item]:
+    """The pictures before an unreadable one must still get their results."""
+    try:
+        yield from items
+    except Exception as error:
+        errors.append(error)
+
+
+def decoded_ahead(samples: Iterable[Sample], threads: int, batch: int) -> Iterator[Sample]:
+    """The samples in order, with PIL images for their files."""
+    return mapped_ahead(_decoded, samples, threads, batch)
+
+
+def _decoded(sample: Sample) -> Sample:
+    is_file = isinstance(sample.image, str | os.PathLike)
+    return replace(sample, image=read_image(sample.image)) if is_file else sample

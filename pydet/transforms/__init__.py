@@ -1,0 +1,1 @@
+"""From pixels to a network's input: resizing, augmentation and crops."""

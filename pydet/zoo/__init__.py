@@ -1,0 +1,1 @@
+"""Models to files and back: checkpoints, published weights, Hugging Face and ONNX."""

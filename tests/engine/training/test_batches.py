@@ -1,0 +1,98 @@
+import pickle
+from collections import namedtuple
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tiny_detectors import CLASSES, shapes, tiny
+
+from pydet import YOLO
+from pydet.data.picture_cache import CachedPicture, PictureCache
+from pydet.data.training_set import TrainingSet
+from pydet.engine.training import batches as batching
+from pydet.engine.training.batches import Batches
+from pydet.media.images import read_image
+from pydet.media.read_ahead import decoded_ahead
+from pydet.structures import Sample
+
+Usage = namedtuple("Usage", "free")
+DOCKERS_SHARED_MEMORY = 64 * 2**20
+
+
+def batches_of(data, model=None, size=2):
+    stage = (model or tiny("yolo")).stages()[-1]
+    return Batches(data, stage.examples, stage.colour, size, (0, 0), range(size))
+
+
+def first_two(batches, workers):
+    stream = islice(batches.stream(0, lambda step: 0.0, workers, torch.device("cpu")), 2)
+    return [(images, targets.boxes, targets.labels) for images, targets in stream]
+
+
+@pytest.mark.parametrize("free", [0, DOCKERS_SHARED_MEMORY])
+def test_workers_give_the_same_batches_with_and_without_shared_memory(free, monkeypatch):
+    monkeypatch.setattr(batching.shutil, "disk_usage", lambda _: Usage(free))
+    alone, shared = (first_two(batches_of(TrainingSet(shapes(6))), workers) for workers in (0, 2))
+    torch.testing.assert_close(alone, shared, rtol=0, atol=0)
+
+
+def test_the_large_presets_batch_is_bytes_and_keeps_out_of_dockers_shared_memory(monkeypatch):
+    monkeypatch.setattr(batching.shutil, "disk_usage", lambda _: Usage(DOCKERS_SHARED_MEMORY))
+    model = YOLO(CLASSES, "large", pretrained=False, backbone="test_resnet")
+    batch = batches_of(TrainingSet(shapes(2)), model, model.settings.batch)[0, 0.0]
+    assert (batch.images.dtype, batch.images.nbytes) == (torch.uint8, 16 * 3 * 640 * 640)
+    assert batching._room_for_a_batch(workers=1) < batch.images.nbytes
+    assert not any(isinstance(part, torch.Tensor) for part in batch.__reduce__()[1])
+    assert torch.equal(pickle.loads(pickle.dumps(batch)).images, batch.images)
+
+
+def test_what_a_worker_decodes_is_cached_for_all():
+    data = TrainingSet(shapes(4))
+    batches = batches_of(data)
+    first_two(batches, workers=2)
+    for index, sample in enumerate(data.samples):
+        assert np.array_equal(data.cache.get(index, batches.examples.max_side).pixels, sample.image)
+
+
+def test_the_cache_keeps_to_its_budget():
+    cache, pixels = PictureCache(3, budget=2 * 48), np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
+    for index in range(3):
+        cache.put(index, 64, CachedPicture(pixels + index, (8, 8)))
+    assert np.array_equal(cache.get(1, 64).pixels, pixels + 1)
+    assert (cache.get(0, 64).original_size, cache.get(2, 64), cache.get(0, 32)) == ((8, 8), None, None)
+    cache.sharers = 2  # Workers that are not forked get a part of the budget each.
+    part = pickle.loads(pickle.dumps(cache))
+    for index in range(2):
+        part.put(index, 64, CachedPicture(pixels, (8, 8)))
+    assert [part.get(index, 64) is None for index in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_is_decoded_small_and_its_boxes_follow(orientation, tmp_path):
+    picture, exif = Image.new("RGB", (1603, 1001)), Image.Exif()
+    picture.paste("white", (400, 200, 1000, 600))
+    exif[0x0112] = orientation
+    picture.save(tmp_path / "large.jpg", exif=exif)
+    box = read_image(tmp_path / "large.jpg").convert("L").point(lambda value: value > 127).getbbox()
+    data = TrainingSet([Sample.of(tmp_path / "large.jpg", {"boxes": [box], "labels": [0]})])
+    for _ in "decoded", "cached":
+        sample = data.decoded(0, 200)
+        seen = sample.image.convert("L").point(lambda value: value > 127).getbbox()
+        assert 150 <= max(sample.image.size) <= 200
+        assert sample.boxes[0].tolist() == pytest.approx(seen, abs=1)
+
+
+def test_pictures_are_decoded_ahead_in_order_and_not_all_at_once(tmp_path):
+    drawn = []
+
+    def samples():
+        for width in range(1, 9):
+            Image.new("RGB", (width, 1)).save(path := tmp_path / f"{width}.png")
+            drawn.append(width)
+            yield Sample.of(path, {"boxes": [], "labels": []})
+
+    stream = decoded_ahead(samples(), threads=2, batch=1)
+    assert (next(stream).image.size, drawn) == ((1, 1), [1, 2, 3])
+    assert [sample.image.width for sample in stream] == list(range(2, 9))

@@ -1,0 +1,133 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from darknet_files import bright_cells, write_cell_finder
+from tiny_detectors import assert_same_detections, shapes, stored, tiny
+
+import pydet
+from pydet.cli import main
+from pydet.transforms.augmentation import to_pixels
+
+
+def test_onnx_runtime_gives_predicts_detections(tmp_path):
+    checkpoint, file = stored("yolo"), tmp_path / "model.onnx"
+    model, images = pydet.load(checkpoint), [sample.image for sample in shapes(3, (1, 3))]
+    assert main(["export", str(checkpoint), "--onnx", str(file), "--conf", "0.06"]) == 0
+
+    session = onnxruntime.InferenceSession(file)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(model.classes)
+    outputs = session.run(None, {"images": torch.stack(list(map(to_pixels, images))).numpy()})
+    for found, boxes, scores, labels, count in zip(model.predict(images, conf=0.06), *outputs, strict=True):
+        assert 0 < count == len(found)
+        assert labels.tolist() == found.labels.tolist() + [-1] * (len(labels) - count)
+        assert boxes[:count] == pytest.approx(found.boxes.numpy(), abs=1e-2)
+        assert scores[:count] == pytest.approx(found.scores.numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize("limit", [None, 300])
+@pytest.mark.slow
+def test_no_object_is_cut_off_unless_a_limit_is_set_and_then_an_output_says_so(tmp_path, limit):
+    options = ["--max-det", str(limit)] if limit else []
+    assert (
+        main(["export", str(write_cell_finder(tmp_path, 320)), "--onnx", str(tmp_path / "m.onnx"), *options])
+        == 0
+    )
+    corners = [(16 * x, 16 * y) for x in range(20) for y in range(20)]
+    images = np.float32([bright_cells(320, corners[:count]) for count in (400, 300, 0)])[:, None] / 255
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    boxes, _, _, counts, *cut = session.run(None, {"images": images})
+    assert (boxes.shape, counts.tolist()) == ((3, limit or 400, 4), [limit or 400, 300, 0])
+    assert [flags.tolist() for flags in cut] == ([[True, False, False]] if limit else [])
+    assert session.run(["counts"], {"images": images[2:]})[0].tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("yolo", "only a file that ends in .onnx"), ("fast-rcnn", "selective search")]
+)
+def test_refusals_leave_the_checkpoint(tmp_path, capsys, kind, message):
+    checkpoint = tmp_path / "model.safetensors"
+    pydet.save(tiny(kind), checkpoint)
+    assert main(["export", str(checkpoint), "--onnx", str(checkpoint)]) == 2
+    assert message in capsys.readouterr().err
+    assert pydet.load(checkpoint).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("kind", "nms"),
+    [
+        ("yolo", False),
+        ("faster-rcnn", True),
+        ("sliding-window", True),
+        ("localizer", True),
+        ("landmarks", True),
+    ],
+)
+@pytest.mark.slow
+def test_a_loaded_file_predicts_and_scores_as_its_checkpoint(tmp_path, kind, nms):
+    model, data = pydet.load(stored(kind)), shapes(5, (1, 2))
+    pydet.export(model, tmp_path / "model.onnx", conf=0.05, nms=nms)
+    exported, images = pydet.load(tmp_path / "model.onnx"), [sample.image for sample in data]
+    expected = model.predict(images, conf=0.05)
+    assert sum(map(len, expected)) > 0
+    for found, wanted in zip(exported.predict(images, conf=0.05, batch=3), expected, strict=True):
+        assert_same_detections(found, wanted)
+    figures = (dict(pydet.evaluate(detector, data[:], conf=0.05)) for detector in (exported, model))
+    assert (own := next(figures)) == pytest.approx(
+        {name: value for name, value in next(figures).items() if name in own}, abs=5e-3
+    )
+
+
+@pytest.mark.parametrize("nms", [True, False])
+@pytest.mark.slow
+def test_darknets_nms_by_distance_iou_reaches_every_form_of_the_model(tmp_path, nms):
+    """Boxes of 24 px that lie 8 px apart have IoU 1/2, less (64 / 1600) ** 0.6 = 0.145 for the distance."""
+    cfg, images = (
+        write_cell_finder(tmp_path, 64),
+        [bright_cells(64, [(16, 16), (24, 16)]), bright_cells(64, [])],
+    )
+    cfg.write_text(cfg.read_text().replace("anchors=8,8", "anchors=24,24"))
+    assert len(pydet.load(cfg).predict(images)[0]) == 1
+    cfg.write_text(cfg.read_text() + "nms_kind=greedynms\n")
+    model = pydet.load(cfg)
+    assert [len(model.predict(images, iou=iou)[0]) for iou in (0.35, 0.36)] == [1, 2]
+    pydet.save(model, tmp_path / "m.safetensors")
+    pydet.export(model, tmp_path / "m.onnx", nms=nms)
+    images.append(
+        bright_cells(64, []) + np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8)
+    )
+    for other in model.optimize(), pydet.load(tmp_path / "m.safetensors"), pydet.load(tmp_path / "m.onnx"):
+        for found, wanted in zip(other.predict(images, batch=3), model.predict(images), strict=True):
+            assert_same_detections(found, wanted)
+
+
+@pytest.mark.slow
+def test_an_earlier_file_which_states_no_limit_loads_and_reports_its_length(tmp_path):
+    pydet.export(pydet.load(write_cell_finder(tmp_path, 64)), tmp_path / "m.onnx", max_det=2)
+    graph = onnx.load(tmp_path / "m.onnx")
+    graph.graph.output.pop()
+    stated = {
+        entry.key: entry.value for entry in graph.metadata_props if entry.key not in ("max_det", "trained_on")
+    }
+    onnx.helper.set_model_props(graph, stated)
+    onnx.save(graph, tmp_path / "m.onnx")
+    with pytest.warns(UserWarning, match="keeps only 2"):
+        (found,) = pydet.load(tmp_path / "m.onnx").predict(bright_cells(64, [(0, 0), (16, 16), (32, 32)]))
+    assert len(found) == 2
+
+
+def test_a_files_limits_are_never_silent(tmp_path):
+    pydet.export(pydet.load(write_cell_finder(tmp_path, 64)), tmp_path / "m.onnx", max_det=2)
+    model, image = pydet.load(tmp_path / "m.onnx"), bright_cells(64, [(0, 0), (16, 16), (32, 32)])
+    with pytest.warns(UserWarning, match="keeps only 2"):
+        assert len(model.predict(image)[0]) == 2
+    with pytest.warns(UserWarning, match="conf 0.25 and iou 0.45 built in"):
+        model.predict(bright_cells(64, []), conf=0.1)
+    with pytest.raises(pydet.InputError, match="export again"):
+        model.predict(image, size=128)
+    (tmp_path / "m.onnx").write_bytes((tmp_path / "m.onnx").read_bytes()[:-200])
+    with pytest.raises(pydet.InputError, match=r"m\.onnx"):
+        pydet.load(tmp_path / "m.onnx")

@@ -1,0 +1,242 @@
+"""Tiny networks with random weights, against transformers' own processing. Nothing is downloaded."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from tiny_detectors import shapes
+
+import pydet
+from pydet.cli import main
+from pydet.errors import MissingExtraError
+from pydet.media.sources import read_pixels
+from pydet.zoo import checkpoints, hugging_face
+
+hf = pytest.importorskip("transformers")
+
+NAMES = {0: "N/A", 1: "cat", 2: "dog", 3: "N/A", 4: "cat", 5: "bird"}
+SHORT_SIDE = {"shortest_edge": 64, "longest_edge": 100}
+LAYERS = {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+DETR = {"id2label": NAMES, "d_model": 32, "num_queries": 12, **LAYERS}
+RESNET = {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4}
+
+
+def detr(config=hf.DetrConfig, processor=hf.DetrImageProcessor, **options):
+    backbone = hf.ResNetConfig(**RESNET, out_features=["stage4"])
+    return config(backbone_config=backbone, **DETR), processor(**{"size": SHORT_SIDE} | options)
+
+
+def yolos():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = hf.YolosConfig(id2label=NAMES, image_size=[64, 96], num_detection_tokens=12, **sizes)
+    return config, hf.YolosImageProcessor(size=SHORT_SIDE)
+
+
+def rt_detr():
+    backbone = hf.RTDetrResNetConfig(**RESNET, out_indices=[2, 3, 4])
+    widths = {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
+    config = hf.RTDetrConfig(backbone_config=backbone, **widths, **DETR)
+    return config, hf.RTDetrImageProcessor(size={"height": 64, "width": 96})
+
+
+FAMILIES = {
+    "detr": detr,
+    "conditional": lambda: detr(hf.ConditionalDetrConfig, hf.ConditionalDetrImageProcessor),
+    "yolos": yolos,
+    "rt-detr": rt_detr,
+    "padded": lambda: detr(size={"max_height": 96, "max_width": 96}, pad_size={"height": 96, "width": 96}),
+}
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+def write_model(folder, family):
+    torch.manual_seed(0)
+    config, processor = FAMILIES[family]()
+    network = hf.AutoModelForObjectDetection.from_config(config).eval()
+    with torch.no_grad():  # As they are initialised, all queries would give one answer for every picture.
+        for name, values in network.named_parameters():
+            if values.ndim == 2:
+                values.normal_(std=1 if "query_position" in name else values.shape[1] ** -0.5)
+            elif values.ndim == 4:
+                values.normal_(std=values.shape[1:].numel() ** -0.5)
+            elif "class" in name and len(values) in (6, 7):
+                values.zero_()[0] = -9
+    network.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return network, processor
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_model(tmp_path / "model", "detr")
+    return tmp_path / "model"
+
+
+def noise(width, height):
+    return Image.fromarray(np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_finds_what_transformers_finds(family, tmp_path):
+    network, processor = write_model(tmp_path, family)
+    model, pictures = pydet.load(tmp_path), [noise(150, 110), noise(150, 110), noise(41, 96)]
+    assert model.classes == ("cat", "dog", "bird")
+    assert model.trained_on is None
+
+    for picture, found in zip(pictures, model.predict(pictures, conf=0, batch=2), strict=True):
+        with torch.no_grad():
+            outputs = network(**processor(images=picture, return_tensors="pt"))
+        # A network that is trained on padded pictures gives boxes as shares of the padded square.
+        extent = (max(picture.size),) * 2 if family == "padded" else picture.size[::-1]
+        (theirs,) = processor.post_process_object_detection(outputs, threshold=0, target_sizes=[extent])
+        boxes = theirs["boxes"].clamp(min=0).minimum(torch.tensor(picture.size * 2))
+        names = [NAMES[label] for label in theirs["labels"].tolist()]
+        order = theirs["scores"].argsort(descending=True, stable=True).tolist()
+        kept = [at for at in order if names[at] != "N/A" and (boxes[at, 2:] > boxes[at, :2]).all()]
+        assert kept
+        assert found.names == [names[at] for at in kept]
+        torch.testing.assert_close(found.scores, theirs["scores"][kept], atol=1e-4, rtol=0)
+        torch.testing.assert_close(found.boxes, boxes[kept], atol=0.6 if family == "padded" else 0.02, rtol=0)
+
+
+@pytest.mark.parametrize(("winner", "names"), [(3, set()), (4, {"cat"}), (5, {"bird"})])
+def test_placeholders_are_dropped_and_repeated_names_joined(winner, names, folder):
+    model = pydet.load(folder)
+    model.network.class_labels_classifier.bias.data[winner] = 50
+    assert set(model.predict(noise(60, 40))[0].names) == names
+
+
+def test_cocos_ids_that_have_no_labels_are_no_classes():
+    unused = hugging_face._NEVER_LABELLED_IN_COCO
+    config, processor = detr()
+    for names, classes in (
+        ({1: "person"} | unused, ("person",)),
+        ({1: "person", 26: "hat"}, ("person", "hat")),
+    ):
+        config.id2label = names
+        assert (
+            hugging_face.HuggingFaceDetector(hf.DetrForObjectDetection(config), processor).classes == classes
+        )
+
+
+def test_conf_and_max_det(folder):
+    model, images = pydet.load(folder), torch.rand(1, 3, 64, 64)
+    (everything,) = model.detect(images, conf=0, iou=0, max_det=100)
+    assert len(everything) > 2
+    assert torch.equal(model.detect(images, conf=0, iou=0, max_det=2)[0].boxes, everything.boxes[:2])
+    assert len(model.detect(images, conf=everything.scores[0].item(), iou=0, max_det=100)[0]) == 0
+
+
+@pytest.mark.parametrize(
+    ("family", "size", "expected"),
+    [
+        ("detr", None, (80, 64)),
+        ("detr", 128, (160, 128)),
+        ("detr", (40, 70), (70, 40)),
+        ("rt-detr", 128, (128, 128)),
+        ("padded", 50, (50, 40)),
+    ],
+)
+def test_other_sizes(family, size, expected, tmp_path):
+    write_model(tmp_path, family)
+    model = pydet.load(tmp_path)
+    assert model.format_at(size).place((100, 80)).size == expected
+    assert model.format_at(size).fit(read_pixels(noise(100, 80)))[1].size == expected
+
+
+def test_sizes_that_do_not_work_are_explained(tmp_path):
+    write_model(tmp_path / "rt", "rt-detr")
+    with pytest.raises(pydet.InputError, match="multiple of 32"):
+        pydet.load(tmp_path / "rt").predict(noise(50, 50), size=70)
+    write_model(tmp_path / "yolos", "yolos")
+    with pytest.raises(pydet.InputError, match="cannot resize a picture of 900 x 2"):
+        pydet.load(tmp_path / "yolos").predict(noise(900, 2))
+
+
+def test_tiles_and_an_optimized_copy(folder):
+    model, picture = pydet.load(folder), noise(150, 110)
+    (whole,) = model.predict(picture, conf=0)
+    assert len(model.predict(picture, conf=0, tile=64)[0]) > 0
+    torch.testing.assert_close(model.optimize().predict(picture, conf=0)[0].boxes, whole.boxes)
+
+
+def test_the_command_prints_only_its_result(folder, tmp_path, capfd):
+    noise(60, 40).save(tmp_path / "a.png")
+    level, has_bars = hf.logging.get_verbosity(), hf.logging.is_progress_bar_enabled()
+    capfd.readouterr()
+    assert main(["predict", str(folder), str(tmp_path / "a.png"), "--json", "--conf", "0"]) == 0
+    out, err = capfd.readouterr()
+    assert json.loads(out)["detections"]
+    assert not err
+    assert (hf.logging.get_verbosity(), hf.logging.is_progress_bar_enabled()) == (level, has_bars)
+
+
+def test_it_is_not_trained_saved_or_changed(folder, tmp_path):
+    model = pydet.load(folder)
+    model.classes = shapes(4, (1, 1)).classes
+    with pytest.raises(pydet.InputError, match="cannot be trained"):
+        pydet.train(model, shapes(4, (1, 1)), quiet=True)
+    with pytest.raises(pydet.InputError, match="cannot be saved"):
+        pydet.save(model, tmp_path / "out/model.safetensors")
+    assert not (tmp_path / "out").exists()
+    with pytest.raises(pydet.InputError, match="cannot be given other classes"):
+        pydet.load(folder, classes=["cat"])
+    with pytest.raises(pydet.InputError, match="has its own class names"):
+        pydet.load(folder, names="other.names")
+
+
+def test_pickled_weights_are_not_read(folder):
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(pydet.InputError, match=r"model\.safetensors"):
+        pydet.load(folder)
+
+
+def test_a_models_own_code_is_not_run(folder):
+    (folder / "own.py").write_text("raise SystemExit")
+    (folder / "config.json").write_text(
+        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.C"}})
+    )
+    with pytest.raises(pydet.InputError, match="custom code"):
+        pydet.load(folder)
+
+
+def test_incomplete_models_and_other_tasks_are_refused(folder):
+    weights = folder / "model.safetensors"
+    save_file(
+        {name: value.clone() for name, value in load_file(weights).items() if "class" not in name}, weights
+    )
+    with pytest.raises(pydet.InputError, match="its weights lack 2 tensors"):
+        pydet.load(folder)
+    weights.write_bytes(b"cut short")
+    with pytest.raises(pydet.InputError, match="cannot be read"):
+        pydet.load(folder)
+    shutil.rmtree(folder)
+    hf.ResNetConfig().save_pretrained(folder)
+    with pytest.raises(pydet.InputError, match="resnet model, which is not an object detector"):
+        pydet.load(folder)
+
+
+def test_without_the_extra_the_error_names_it(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(MissingExtraError, match=r'pip install ".\[transformers\]"'):
+        pydet.load("owner/name")
+
+
+@pytest.mark.parametrize("path", ["runs/best", "absent/best.safetensors", "absent/a/b", "../absent"])
+def test_a_mistyped_path_is_not_sent_to_the_hub(path, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(checkpoints, "load_hugging_face", pytest.fail)
+    (tmp_path / "runs").mkdir()
+    with pytest.raises(FileNotFoundError):
+        pydet.load(path)
