@@ -10,14 +10,14 @@ from unittest.mock import patch
 
 from torch.profiler import record_function
 
-from pydet.detectors import Detector
+from pydet.inference.predictor import Predictor
 from pydet.media.images import read_image
 
 PHASES = ("reading", "proposals", "network", "post-processing")
 _MARKED = ("proposals", "post-processing")
 
 
-def seconds_a_picture(model: Detector, pictures: Sequence[Path], budget: float) -> dict[str, float]:
+def seconds_a_picture(model: Predictor, pictures: Sequence[Path], budget: float) -> dict[str, float]:
     """Passes over the pictures for `budget` seconds, at least once, and gives the means of the median pass.
 
     `predict` keeps no proposals, so each pass searches anew.
@@ -31,7 +31,7 @@ def seconds_a_picture(model: Detector, pictures: Sequence[Path], budget: float) 
     return {phase: seconds / len(pictures) for phase, seconds in median.items()}
 
 
-def _one_pass(model: Detector, pictures: Sequence[Path]) -> dict[str, float]:
+def _one_pass(model: Predictor, pictures: Sequence[Path]) -> dict[str, float]:
     """The network's time is what the other phases leave, so it includes resizing and cropping."""
     seconds = dict.fromkeys(PHASES, 0.0)
     with _marks_timed_into(seconds):

@@ -7,12 +7,14 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from pydet.catalogue import DETECTORS
+from pydet.catalogue import register as register
 from pydet.errors import detectors_extra
 
 if TYPE_CHECKING:  # for editors and type checkers
     from pydet import ops as ops
     from pydet.data.reading import read_dataset as read_dataset
     from pydet.data.writing import write_dataset as write_dataset
+    from pydet.detectors.base import Detector as Detector
     from pydet.detectors.landmarks.model import Landmarks as Landmarks
     from pydet.detectors.localizer import Localizer as Localizer
     from pydet.detectors.proposals.selective_search import selective_search as selective_search
@@ -40,6 +42,7 @@ __version__ = "0.1.0"
 
 _PATHS = [
     *DETECTORS.values(),
+    "pydet.detectors.base:Detector",
     "pydet.zoo.checkpoints:load",
     "pydet.zoo.checkpoints:save",
     "pydet.data.reading:read_dataset",
@@ -59,7 +62,7 @@ _PATHS = [
 _HOMES = {path.partition(":")[2]: path for path in _PATHS}
 _PATCHES = "patch_torchvision", "patch_transformers"
 
-__all__ = sorted([*_HOMES, *_PATCHES, "ops"])
+__all__ = sorted([*_HOMES, *_PATCHES, "ops", "register"])
 
 
 def __getattr__(name: str) -> object:

@@ -1,12 +1,14 @@
 """The one list of detectors. It imports none until asked, so that `import pydet` and --help are instant."""
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from pydet.errors import InputError
 
 if TYPE_CHECKING:
     from pydet.detectors import Detector
+
+Kind = TypeVar("Kind", bound="type[Detector]")
 
 # By the name in commands and checkpoints. Each class is also an attribute of `pydet`.
 DETECTORS = {
@@ -22,8 +24,29 @@ DETECTORS = {
 # These have no presets, and come only from files.
 _LOADED = {"darknet": "pydet.detectors.yolo.darknet.model:DarknetYOLO"}
 
+REGISTERED: "dict[str, type[Detector]]" = {}
+
+
+def register(detector: Kind) -> Kind:
+    """Makes a detector of your own known by its `kind`, so that `load` can read its checkpoints.
+
+    Call it, or use it as a decorator, in each program that loads them. No code is stored in a checkpoint.
+
+    Raises:
+        InputError: If it is no subclass of `Detector`, or has no `kind` of its own.
+    """
+    if not (isinstance(detector, type) and issubclass(detector, resolve_name("pydet:Detector"))):
+        raise InputError(f"register takes a subclass of pydet.Detector, got {detector!r:.60}")
+    kind = getattr(detector, "kind", None)
+    if not isinstance(kind, str) or kind in DETECTORS | _LOADED:
+        raise InputError(f'{detector.__name__} needs a kind of its own, as in kind = "my-detector"')
+    REGISTERED[kind] = detector
+    return detector
+
 
 def detector_class(kind: str) -> "type[Detector]":
-    if (path := (DETECTORS | _LOADED).get(kind)) is None:
-        raise InputError(f"there is no detector named {kind!r}")
-    return resolve_name(path)
+    if path := (DETECTORS | _LOADED).get(kind):
+        return resolve_name(path)
+    if kind not in REGISTERED:
+        raise InputError(f"there is no detector named {kind!r}; if it is your own, call pydet.register first")
+    return REGISTERED[kind]

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 PARTIAL_FILES = ".????????????????.partial"
@@ -37,12 +37,16 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def numbered(path: Path) -> Iterator[Path]:
+    """dog.jpg, dog-2.jpg, dog-3.jpg and so on."""
+    return chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+
+
 @contextmanager
 def creating(path: Path) -> Iterator[Path]:
     """Gives dog.jpg, or dog-2.jpg and so on, to write to. No file is replaced, and a failure leaves none."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    for number in count(1):
-        choice = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
+    for choice in numbered(path):
         with suppress(FileExistsError):
             choice.touch(exist_ok=False)
             break

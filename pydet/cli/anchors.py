@@ -25,12 +25,14 @@ def anchors(
     as_json: options.Json = False,
 ) -> int:
     """Cluster a dataset's box sizes into anchors, and plot them."""
+    from pydet.data.measurements import measure
     from pydet.data.reading import read_dataset
-    from pydet.data.training_set import object_sizes
     from pydet.detectors.yolo.anchors import cluster_anchors, mean_best_iou, shape_iou
     from pydet.transforms.resizing import InputFormat
 
-    sizes = object_sizes(read_dataset(data, split, images=images), InputFormat((1, 1)).resized(size), seed)
+    sizes = measure(read_dataset(data, split, images=images), seed).in_input(
+        InputFormat((1, 1)).resized(size)
+    )
     centres = cluster_anchors(sizes, count, seed)
     iou = mean_best_iou(sizes, centres)
     with creating(out if out.suffix else out / "anchors.png") as plot:

@@ -24,7 +24,7 @@ def demo(
     """Train and score a small YOLO on generated shapes. Nothing is downloaded."""
     import torch
 
-    from pydet.cli.hardware import choose_hardware, keep_freed_memory
+    from pydet.cli.hardware import choose_hardware
     from pydet.cli.recipe import run_folder
     from pydet.cli.score_table import headline
     from pydet.data.shapes import generate_shapes
@@ -34,7 +34,6 @@ def demo(
     from pydet.media.drawing import draw_sheet
 
     choose_hardware("cpu", threads)
-    keep_freed_memory()
     folder = run_folder(out, "demo", resume=False)
     shapes = generate_shapes(1140, _SIZE, seed)
     data, val, test = shapes[:1000], shapes[1000:1040], shapes[1040:]

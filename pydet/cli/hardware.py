@@ -1,8 +1,6 @@
 """Where and how a command runs its model."""
 
-import ctypes
 import os
-import platform
 import warnings
 from typing import TYPE_CHECKING
 
@@ -12,21 +10,13 @@ from pydet.errors import InputError
 from pydet.gpus import gpu_problem, has_gpu
 
 if TYPE_CHECKING:
-    from pydet.detectors import Detector
+    from pydet.inference.predictor import Predictor
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _INPUTS_THAT_PAY = 50
 _USUAL_TILES = 20
 
 
-def keep_freed_memory() -> None:
-    """glibc would hand each step's activations back to the system, and fault them in again for the next."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
-
-
-def optimized_if_it_pays(model: "Detector", pictures: int | None, tile: int | None) -> "Detector":
+def optimized_if_it_pays(model: "Predictor", pictures: int | None, tile: int | None) -> "Predictor":
     """`pictures` is None for a video. A GPU stays in float32, whose results cannot overflow."""
     is_tiled = (model.tile if tile is None else tile) > 0
     is_long = pictures is None or pictures * (_USUAL_TILES if is_tiled else 1) >= _INPUTS_THAT_PAY

@@ -53,6 +53,8 @@ def predict(
     from pydet.cli.hardware import choose_hardware, optimized_if_it_pays
     from pydet.cli.prediction_loop import Search, gather_files, predict_each
     from pydet.cli.results import check_outputs, open_results
+    from pydet.detectors.landmarks.placing import LandmarkPlacer
+    from pydet.inference.predictor import StreamOptions
     from pydet.media.video import is_video
     from pydet.zoo.checkpoints import load
 
@@ -61,14 +63,23 @@ def predict(
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
     placer = None if landmarks is None else load(landmarks).to(hardware)
-    if placer is not None and not placer.uses_keypoints:
+    if placer is not None and not isinstance(placer, LandmarkPlacer):
         raise InputError(
             f"{landmarks}: --landmarks needs a landmarks model, and this is a {placer.kind} model"
         )
     wanted = None if classes is None else _class_names(classes, detector.classes)
-    limits = {"conf": conf, "iou": iou, "max_det": max_det, "size": size, "batch": batch, "tile": tile}
+    limits = StreamOptions(
+        conf=conf,
+        iou=iou,
+        max_det=max_det,
+        size=size,
+        batch=batch,
+        tile=tile,
+        classes=wanted,
+        agnostic=agnostic,
+    )
     detector = optimized_if_it_pays(detector, None if any(map(is_video, files)) else len(files), tile)
-    search = Search(detector, limits | {"classes": wanted, "agnostic": agnostic}, placer)
+    search = Search(detector, limits, placer)
     with open_results(out, as_json, labels, crops, detector.classes) as results:
         return predict_each(search, files, every, results)
 

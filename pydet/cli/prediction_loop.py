@@ -3,20 +3,20 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
+from torch import Tensor
 
 from pydet.cli.messages import USER_ERROR, complain
 from pydet.cli.results import Results
-from pydet.detectors import Detector
+from pydet.detectors.landmarks.placing import LandmarkPlacer
 from pydet.errors import InputError, detectors_extra
-from pydet.media.images import read_array
-from pydet.media.read_ahead import decoders_for, mapped_ahead
-from pydet.media.sources import Picture, files_in
-from pydet.media.video import Frame, Video, is_camera, is_video
+from pydet.inference.predictor import Predictor, StreamOptions
+from pydet.media.read_ahead import decoders_for, paired
+from pydet.media.sources import Picture, files_in, read_pictures
+from pydet.media.video import Video, is_camera, is_video
 from pydet.structures import Detections
 
 with detectors_extra():
@@ -24,28 +24,23 @@ with detectors_extra():
     from rich.progress import MofNCompleteColumn, Progress
 
 
-class _Still(NamedTuple):
-    """A picture's file, in the place of a video's `Frame`."""
-
-    path: Path
-    image: np.ndarray
-
-
 @dataclass(frozen=True)
 class Search:
     """A model with the options of `stream`, and perhaps a second one that puts landmarks on what it finds."""
 
-    model: Detector
-    options: dict[str, Any]
-    landmarks: Detector | None
+    model: Predictor
+    options: StreamOptions
+    landmarks: LandmarkPlacer | None
 
-    def __call__(self, frames: Iterable[Frame | _Still], is_live: bool = False) -> Iterator[Detections]:
-        pictures = (Picture(frame.image, frame) for frame in frames)
-        for found in self.model.stream(pictures, read_ahead=not is_live, **self.options):
+    def __call__(
+        self, pictures: Iterable[Picture], is_live: bool = False
+    ) -> Iterator[tuple[Tensor, Detections]]:
+        options: StreamOptions = {**self.options, "read_ahead": not is_live}
+        for picture, found in paired(partial(self.model.stream, **options), pictures):
             if self.landmarks is not None:  # The detections keep their boxes, classes and scores.
-                (placed,) = self.landmarks.predict(found.frame.image, boxes=found)
+                (placed,) = self.landmarks.predict(picture.image, boxes=found)
                 found = replace(found, keypoints=placed.keypoints)
-            yield found.to("cpu")
+            yield picture.image, found.to("cpu")
 
 
 def gather_files(sources: Sequence[Path], recursive: bool) -> list[Path]:
@@ -72,24 +67,10 @@ def predict_each(search: Search, files: Sequence[Path], every: int, results: Res
                 for path in alike:
                     _predict_video(search, path, every, results, bar, fail)
             else:
-                for found in search(_readable(alike, decoders_for(search.model.device), fail)):
-                    results.add_picture(found.frame.path, found.frame.image, found)
+                threads = decoders_for(search.model.device)
+                for image, found in search(read_pictures(alike, threads=threads, on_error=fail)):
+                    results.add_picture(image, found)
     return USER_ERROR if failures else 0
-
-
-def _readable(paths: Iterable[Path], threads: int, fail: Callable[[Exception], None]) -> Iterator[_Still]:
-    for outcome in mapped_ahead(_read, paths, threads, batch=1):
-        if isinstance(outcome, InputError):
-            fail(outcome)
-        else:
-            yield outcome
-
-
-def _read(path: Path) -> _Still | InputError:
-    try:
-        return _Still(path, read_array(path))
-    except InputError as error:
-        return error
 
 
 def _predict_video(
@@ -100,15 +81,10 @@ def _predict_video(
     except InputError as error:
         return fail(error)
 
-    def readable_frames() -> Iterator[Frame]:
-        try:
-            yield from video.frames(every)
-        except InputError as error:
-            fail(error)
-
     task = bar.add_task("Frames", total=video.length)
     with video, results.of_video(path, video) as add_frame:
-        for found in search(readable_frames(), is_camera(path)):
+        for _, found in search(read_pictures([video], every=every, on_error=fail), is_camera(path)):
+            assert found.frame is not None
             add_frame(found.frame, found)
             bar.update(task, completed=found.frame.number + 1)
     bar.remove_task(task)

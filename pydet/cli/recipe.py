@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from pydet.catalogue import DETECTORS, detector_class
-from pydet.detectors import Detector
+from pydet.catalogue import DETECTORS, REGISTERED, detector_class
+from pydet.detectors.base import Detector, as_detector
+from pydet.engine.training.resuming import started_command
 from pydet.engine.training.run_folder import RunFolder
-from pydet.engine.training.run_record import check_options
 from pydet.errors import InputError
+from pydet.inference.predictor import Predictor
 from pydet.zoo.checkpoints import load
 
 _RUNS = Path("runs")
@@ -33,16 +34,19 @@ class Recipe:
     start: Path | None
     weights: Path | None
     names: Path | None
+    keep_classes: bool = False
 
     def __post_init__(self) -> None:
-        if self.detector not in DETECTORS:
-            raise InputError(f"DETECTOR must be one of {', '.join(DETECTORS)}, got {self.detector!r}")
+        if self.detector not in (kinds := [*DETECTORS, *REGISTERED]):
+            raise InputError(f"DETECTOR must be one of {', '.join(kinds)}, got {self.detector!r}")
         if sum(map(bool, (self.backbone_weights, self.scratch, self.start))) > 1:
             raise InputError("give only one of --backbone-weights, --scratch and --from")
         if self.start and self.preset:
             raise InputError("--from takes its model's settings, so it cannot go with --preset")
-        if (self.weights or self.names) and not self.start:
-            raise InputError("--weights and --names describe the model of --from, which was not given")
+        if (self.weights or self.names or self.keep_classes) and not self.start:
+            raise InputError(
+                "--weights, --names and --keep-classes describe the model of --from, which was not given"
+            )
 
     @property
     def kind(self) -> type[Detector]:
@@ -65,14 +69,20 @@ class Recipe:
             pretrained = self.backbone_weights or not self.scratch
             arguments: dict[str, Any] = {"preset": self.preset or "default", "pretrained": pretrained}
             return self.kind(classes, **self.changes | arguments)
-        model = load(self.start, classes=classes, weights=self.weights, names=self.names)
+        model = load(
+            self.start,
+            classes=classes,
+            keep_classes=self.keep_classes,
+            weights=self.weights,
+            names=self.names,
+        )
         return self._of_this_kind(model, self.start).with_settings(self.changes)
 
-    def _of_this_kind(self, model: Detector, path: Path) -> Detector:
+    def _of_this_kind(self, model: Predictor, path: Path) -> Detector:
         kind = "yolo" if model.kind == "darknet" else model.kind
         if kind != self.detector:
             raise InputError(f"{path}: is a {kind} model, and not a {self.detector} one")
-        return model
+        return as_detector(model, "trained")
 
 
 def parse_changes(pairs: Sequence[str], **named: object) -> dict[str, Any]:
@@ -100,17 +110,10 @@ def run_folder(out: Path | None, detector: str, resume: bool) -> RunFolder:
 
 def resumed_recipe(given: Recipe, folder: RunFolder) -> Recipe:
     """The run's own, provided that no option that is given again says something else."""
-    with folder:
-        record = folder.take_over() if is_first_process() else json.loads(folder.record.read_bytes())
-    started, settings = record.get("command") or {}, record["model"]["config"]
-    options = {name: value for name, value in given.as_json().items() if value}
-    changes = options.pop("changes", {})
-    other = {name: value for name, value in changes.items() if value != started.get("changes", {}).get(name)}
-    check_options(other, settings, folder.path)
-    if not started:
+    if not (started := started_command(folder, given.as_json())):
         return given
-    check_options(options, started | {"preset": started["preset"] or "default"}, folder.path)
-    return Recipe(**started | {name: Path(started[name]) for name in _PATHS if started[name]})
+    started.update({name: Path(started[name]) for name in _PATHS if started[name]})
+    return Recipe(**started)
 
 
 def is_first_process() -> bool:

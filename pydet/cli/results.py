@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import Tensor
 
 from pydet.errors import InputError, printable
-from pydet.files import creating
+from pydet.files import creating, numbered
 from pydet.media.crops import save_crops
 from pydet.media.drawing import draw
 from pydet.media.images import read_image
@@ -33,8 +34,9 @@ class Results:
     labels: "DatasetWriter | None"
     crops: bool
 
-    def add_picture(self, path: Path, image: np.ndarray, found: Detections) -> None:
-        drawing = None
+    def add_picture(self, pixels: Tensor, found: Detections) -> None:
+        assert found.source is not None
+        path, image, drawing = found.source, pixels.permute(1, 2, 0).numpy(), None
         if self.out is not None:
             name = path.name if path.suffix.lower() in _KEPT_SUFFIXES else f"{path.stem}.png"
             with creating(self.out / name) as drawing:
@@ -101,8 +103,7 @@ def open_results(
 
     from pydet.data.writing import dataset_writer  # It brings every format's parser.
 
-    folders = (out / ("dataset" if number == 1 else f"dataset-{number}") for number in count(1))
-    folder = next(folder for folder in folders if not folder.exists())
+    folder = next(folder for folder in numbered(out / "dataset") if not folder.exists())
     with dataset_writer(folder, labels, classes) as writer:
         yield Results(out, as_json, writer, crops)
     if not as_json and folder.is_dir():

@@ -33,6 +33,9 @@ def train(
     ] = None,
     scratch: Annotated[bool, Option("--scratch", help="Start the backbone from random weights.")] = False,
     start: Annotated[Path | None, Option("--from", metavar="MODEL", help="A model to fine-tune.")] = None,
+    keep_classes: Annotated[
+        bool, Option("--keep-classes", help="Keep the classes of --from that the data lacks.")
+    ] = False,
     weights: options.Weights = None,
     names: options.Names = None,
     size: options.Size = None,
@@ -62,7 +65,7 @@ def train(
     threads: options.Threads = None,
 ) -> int:
     """Train a detector on labelled pictures."""
-    from pydet.cli.hardware import choose_hardware, keep_freed_memory
+    from pydet.cli.hardware import choose_hardware
     from pydet.cli.recipe import Recipe, is_first_process, parse_changes, resumed_recipe, run_folder
     from pydet.cli.score_table import headline
     from pydet.data.reading import Contents
@@ -72,7 +75,9 @@ def train(
     if tensorboard:
         check_tensorboard()  # Now, and not after a long reading of the data.
     settings = parse_changes(changes or [], backbone=backbone, size=size, tile=tile)
-    recipe = Recipe(detector, preset, settings, backbone_weights, scratch, start, weights, names)
+    recipe = Recipe(
+        detector, preset, settings, backbone_weights, scratch, start, weights, names, keep_classes
+    )
     hardware = choose_hardware(device, threads)
     folder = run_folder(out, detector, resume)
     recipe = resumed_recipe(recipe, folder) if resume else recipe
@@ -80,7 +85,6 @@ def train(
     dataset = Contents(data, images, None, recipe.kind.uses_keypoints)
     dataset.check()
     model = recipe.model(dataset.classes, seed or 0, folder.last if resume else None)
-    keep_freed_memory()
     plan: dict[str, Any] = {
         "split": split,
         "val_split": val_split,

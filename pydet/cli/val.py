@@ -14,7 +14,7 @@ from pydet.errors import InputError
 
 if TYPE_CHECKING:
     from pydet.data.splits import Scoring
-    from pydet.detectors import Detector
+    from pydet.inference.predictor import Predictor
 
 
 def val(
@@ -78,7 +78,7 @@ def val(
     return 0
 
 
-def _read_scorable(model: "Detector", path: Path, split: str | None, images: Path | None) -> "Scoring":
+def _read_scorable(model: "Predictor", path: Path, split: str | None, images: Path | None) -> "Scoring":
     from pydet.data.reading import Contents
     from pydet.engine.metrics.evaluation import choose_pictures
 

@@ -51,7 +51,7 @@ def check_entries(
         placed[entry.image].append((entry, objects, remarks))
 
     checked, labels = Checked(), {name: label for label, name in enumerate(classes)}
-    for image, (size, _, fingerprint) in inspections.items():
+    for image, (size, _, fingerprint, look) in inspections.items():
         (entry, objects, remarks), *others = sorted(
             placed[image], key=lambda one: _detail(one[0]), reverse=True
         )
@@ -64,7 +64,7 @@ def check_entries(
                 message = f"{entry.place} and {other.place} give {image.name} different boxes"
                 problems.append(Problem(f"{message}; pass only the label file that you want", fatal=True))
         checked.samples.append(_sample(entry, size, objects, labels, keypoint_names))
-        checked.identities.append(Identity(fingerprint, image))
+        checked.identities.append(Identity(fingerprint, image, look))
         checked.drawn_as.update(found.drawn_as for found in objects)
     return checked
 

@@ -81,7 +81,7 @@ class Dataset(Sequence[Sample]):
 
     @cached_property
     def identities(self) -> Sequence[Identity]:
-        """The hash of the pixels and the name of each picture, which are used to find copies."""
+        """The hashes of the pixels and the name of each picture, which are used to find copies."""
         if self.known_identities is not None:
             return self.known_identities
         with quiet_about_size():
@@ -129,7 +129,8 @@ class Dataset(Sequence[Sample]):
 
 def identify(sample: Sample, index: int) -> Identity:
     name = Path(sample.image).absolute() if isinstance(sample.image, str | Path) else index
-    return Identity(inspect_image(sample.image).fingerprint, name)
+    seen = inspect_image(sample.image)
+    return Identity(seen.fingerprint, name, seen.look)
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:

@@ -1,72 +1,54 @@
-"""Which pictures are the same: copies by their pixels, and augmented versions of one photo by their names."""
+"""Which pictures are the same photo. Only their pixels, or Roboflow's mark, are evidence of that."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pydet.media.images import digest
-
-_EXTENSION = r"(?:[._-](?:jpe?g|png|bmp|webp|tiff?))"
-_AUGMENTATION = (
-    r"aug(?:ment(?:ed|ation)?)?|[hv]?flip(?:ped)?(?:[_-]?(?:[hv]|lr|ud))?|mirror(?:ed)?|rot(?:ated?)?"
-    r"|blur(?:red)?|noise|noisy|bright(?:ness)?|contrast|shear(?:ed)?|jitter|copy"
-)
-_VERSION_MARKS = (
-    re.compile(rf"{_EXTENSION}?(?:\.rf\.\w+|[_-]rf[_-][0-9a-f]{{32}}).*"),  # Roboflow
-    re.compile(rf"^.*_original_|{_EXTENSION}_[0-9a-f-]{{36}}$"),  # Augmentor
-    re.compile(rf"[ _-]{{1,3}}(?:{_AUGMENTATION})(?![a-z])[ _-]?\d{{0,3}}(?=$|[ _-][a-z])"),
-    re.compile(r"^aug(?:mented)?[_-]?(?:\d{1,2}[_-](?=.))?(?<=[_-])"),
-)
+_ROBOFLOW_MARK = re.compile(r"(?:\.rf\.\w{16,}|[_-]rf[_-][0-9a-f]{32}).*")
 
 
 class Identity(NamedTuple):
     """What is known of a picture without opening it again.
 
     Attributes:
-        fingerprint: Of its pixels. None if a user's dataset gives other pixels each time.
+        fingerprint, look: Of its pixels. None if a user's dataset gives other pixels each time.
         name: Its file, or else its place in the user's sequence.
     """
 
     fingerprint: bytes | None
     name: Path | int
+    look: bytes | None = None
 
 
-def photos(identities: Sequence[Identity]) -> list[bytes]:
-    """For each picture a hash that its copies and versions share, and that other pictures do not change."""
-    keys = [fingerprint or digest(str(name).encode(errors="replace")) for fingerprint, name in identities]
-    paths = [(key, name) for key, (_, name) in zip(keys, identities, strict=True) if isinstance(name, Path)]
-    versions = [
-        (key, path, origin) for key, path in paths if (origin := _origin(path)) != path.stem.casefold()
+def photos(identities: Sequence[Identity]) -> list[int]:
+    """For each picture, the first one that is a copy of it, or a version of the same photo."""
+    first: dict[Hashable, int] = {}
+    links = [
+        (index, first.setdefault(evidence, index))
+        for index, (fingerprint, name, _) in enumerate(identities)
+        for evidence in filter(None, [fingerprint, _roboflows_original(name)])
     ]
-    if not versions:
-        return keys
-    beside = {(path.parent, path.stem.casefold()): key for key, path in paths}
-    anywhere = {stem: key for (_, stem), key in sorted(beside.items(), key=lambda item: item[1])}
-
-    # A group's key is never a version's, so that a new version leaves it as it is.
-    of_versions = {key for key, _, _ in versions}
-    sources = [
-        beside.get((path.parent, origin)) or anywhere.get(origin) or digest(origin.encode(errors="replace"))
-        for _, path, origin in versions
-    ]
-    of_versions.difference_update(sources)
-    leader: dict[bytes, bytes] = {}
-
-    def find(key: bytes) -> bytes:
-        while key in leader:
-            key = leader[key]
-        return key
-
-    for (key, _, _), source in zip(versions, sources, strict=True):
-        first, *others = sorted({find(key), find(source)}, key=lambda root: (root in of_versions, root))
-        leader |= dict.fromkeys(others, first)
-    return list(map(find, keys))
+    return connected(len(identities), links)
 
 
-def _origin(path: Path) -> str:
-    """The name of the photo that a picture was made from."""
-    stem = path.stem.casefold()
-    for mark in _VERSION_MARKS:
-        stem = mark.sub("", stem) or stem
-    return stem
+def connected(count: int, links: Iterable[tuple[int, int]]) -> list[int]:
+    """For each number below `count`, the lowest that the links lead to."""
+    parents = list(range(count))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    for link in links:
+        lower, higher = sorted(map(root, link))
+        parents[higher] = lower
+    return list(map(root, range(count)))
+
+
+def _roboflows_original(name: Path | int) -> str | None:
+    """Roboflow names each version that it makes of dog.jpg as dog_jpg.rf.<hash>.jpg."""
+    mark = _ROBOFLOW_MARK.search(name.stem) if isinstance(name, Path) else None
+    return mark and mark.string[: mark.start()]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 CACHE_BYTES = 1_000_000_000
+RECENT_PICTURES = 4
 
 _ROW = np.dtype(
     [("end", np.int64), ("max_side", np.int32), ("shape", np.int32, 2), ("original_size", np.int32, 2)]
@@ -23,11 +24,13 @@ class CachedPicture(NamedTuple):
 class PictureCache:
     """It keeps the first pictures that fit. Training goes round them all, so no rule would hit more often.
 
-    The memory is anonymous, so it does not count against /dev/shm, and forked workers share it.
+    The memory is anonymous, so it does not count against /dev/shm, and forked workers share it. Each
+    process also keeps the last few pictures that did not fit, since tiles come from a few pictures at a time.
     """
 
     def __init__(self, count: int, budget: int = CACHE_BYTES) -> None:
-        self._count, self._budget = count, budget
+        self._count, self.budget = count, budget
+        self._recent: dict[tuple[int, int], CachedPicture] = {}
         self.sharers = 1
         """The number of workers. Where they are not forked, each has a share of the budget to itself."""
         index_bytes = (count + 1) * _ROW.itemsize
@@ -40,12 +43,12 @@ class PictureCache:
         self._rows, self._store = memory[:index_bytes].view(_ROW), memory[index_bytes:]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PictureCache, (self._count, self._budget // self.sharers)
+        return PictureCache, (self._count, self.budget // self.sharers)
 
     def get(self, index: int, max_side: int) -> CachedPicture | None:
         """The pixels must not be changed."""
-        if len(self._store) == 0:
-            return None
+        if (index, max_side) in self._recent or len(self._store) == 0:
+            return self._recent.get((index, max_side))
         with self._lock:
             row: Any = self._rows[index].tolist()
         end, side, (height, width), (original_width, original_height) = row
@@ -55,14 +58,19 @@ class PictureCache:
         return CachedPicture(pixels, (int(original_width), int(original_height)))
 
     def put(self, index: int, max_side: int, picture: CachedPicture) -> None:
+        if not self._share(index, max_side, picture) and self.budget:
+            self._recent = dict([*self._recent.items(), ((index, max_side), picture)][-RECENT_PICTURES:])
+
+    def _share(self, index: int, max_side: int, picture: CachedPicture) -> bool:
         pixels = picture.pixels
         if pixels.size > len(self._store):
-            return
+            return False
         with self._lock:
             end = int(self._rows["end"][-1]) + pixels.size
             if end > len(self._store) or self._rows["end"][index]:
-                return
+                return False
             self._rows["end"][[index, -1]] = end
         self._store[end - pixels.size : end] = pixels.reshape(-1)
         with self._lock:
             self._rows[index] = end, max_side, pixels.shape[:2], picture.original_size
+        return True

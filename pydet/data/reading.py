@@ -114,7 +114,7 @@ class Contents(Whole):
         return Dataset(
             checked.samples,
             self.classes,
-            "+".join(splits) or None,
+            "+".join(filter(None, splits)) or None,
             self.keypoint_names,
             checked=True,
             keypoint_mirror=self._keypoint_mirror,

@@ -64,6 +64,12 @@ def seeded(seed: int) -> Iterator[None]:
         torch.set_rng_state(states[2])
 
 
+def repeatable(dataset: Dataset, index: int) -> Sample:
+    """The same sample each time, even from a user's dataset that augments."""
+    with nullcontext() if dataset.supply is Supply.STORED else seeded(index):
+        return dataset[index]
+
+
 def _unchecked(data: Any, classes: tuple[str, ...]) -> Dataset:
     """torch's ConcatDataset and Subset hide the classes of what they hold, so they are taken apart."""
     if isinstance(data, Dataset):

@@ -18,6 +18,7 @@ from pydet.errors import InputError
 from pydet.structures.classes import listed
 
 EVERYTHING = "all"
+UNASSIGNED = ""  # Selects the pictures that are in no split.
 
 
 class Whole(ABC):
@@ -49,6 +50,7 @@ class Whole(ABC):
 
 
 def is_selected(own: Collection[str], splits: Collection[str], less: Collection[str]) -> bool:
+    own = own or [UNASSIGNED]
     return (not splits or any(split in splits for split in own)) and not any(split in less for split in own)
 
 
@@ -60,7 +62,7 @@ class _AlreadyRead(Whole):
 
     def select(self, splits: Collection[str], less: Collection[str] = (), quietly: bool = False) -> Dataset:
         indices = [index for index, own in enumerate(self._own) if is_selected(own, splits, less)]
-        return replace(self._data.subset(indices), split="+".join(splits) or None)
+        return replace(self._data.subset(indices), split="+".join(filter(None, splits)) or None)
 
 
 class Division(NamedTuple):
@@ -112,7 +114,8 @@ def _by_splits(
     vals = whole.named(val_split) if val_split else whole.with_role("val")
     trains = whole.named(split) if split else whole.with_role("train", "trainval")
     if trains and not split and whole.unassigned:
-        _warn(f"{whole.name}: {whole.unassigned} pictures are not in any split, so they are not used")
+        _warn(f"{whole.name}: {whole.unassigned} pictures are not in any split, so they are trained on")
+        trains = [*trains, UNASSIGNED]
     train = whole.select(trains, less=() if trains or split else [*vals, *tests])
     if len(train) == 0 and not trains and (vals or tests):
         raise InputError(
@@ -199,19 +202,19 @@ def _parts(data: Whole | Dataset, must_be_whole: bool) -> list[Whole | Dataset]:
 
 
 def _fingerprints(data: Dataset) -> set[bytes]:
-    return {fingerprint for fingerprint, _ in data.identities if fingerprint}
+    return {fingerprint for fingerprint, *_ in data.identities if fingerprint}
 
 
 def _other_than(data: Dataset, fingerprints: Collection[bytes]) -> Sequence[int]:
     if not fingerprints:
         return range(len(data))
-    return [index for index, (own, _) in enumerate(data.identities) if own not in fingerprints]
+    return [index for index, (own, *_) in enumerate(data.identities) if own not in fingerprints]
 
 
 def _new_photos(data: Dataset, trained_on: Collection[bytes]) -> list[int]:
     """A new version of a photo that was trained on is not new."""
     keys = photos(data.identities)
-    known = {key for key, (own, _) in zip(keys, data.identities, strict=True) if own in trained_on}
+    known = {key for key, (own, *_) in zip(keys, data.identities, strict=True) if own in trained_on}
     return [index for index, key in enumerate(keys) if key not in known]
 
 
@@ -241,7 +244,7 @@ def _without_photos(train: Dataset, other: Dataset, name: str) -> Dataset:
         return train
     if shared := len(train) - len(rest):
         _warn(
-            f"{shared} pictures are not used in training, because they, or copies or augmented versions "
+            f"{shared} pictures are not used in training, because they, or copies or Roboflow's versions "
             f"of them, are in {name}"
         )
     return train.subset(rest)

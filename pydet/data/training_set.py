@@ -1,31 +1,18 @@
 """The training data, as a detector's stages see it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 
 from pydet.data.dataset import Dataset, Supply
+from pydet.data.measurements import Measurements, measure
 from pydet.data.picture_cache import CACHE_BYTES, CachedPicture, PictureCache
-from pydet.media.images import read_image, read_reduced
+from pydet.media.images import read_reduced
 from pydet.structures import Sample
-from pydet.transforms.resizing import InputFormat
-
-_MOST_BOXES = 20_000
-_MOST_OPENED_PICTURES = 500
-
-
-class Draw(NamedTuple):
-    """One turn of one picture in training. All that is random in an example must come from `rng`."""
-
-    picture: int
-    rng: np.random.Generator
-    progress: float
-    """How much of the stage is done, from 0 to 1."""
 
 
 class TrainingSet:
@@ -44,6 +31,19 @@ class TrainingSet:
     def __len__(self) -> int:
         return len(self.samples)
 
+    @cached_property
+    def measurements(self) -> Measurements:
+        return measure(self.samples)
+
+    @property
+    def overflows_cache(self) -> bool:
+        """Whether the pictures at their full size are more than the cache can hold."""
+        return (
+            0
+            < self.cache.budget
+            < 3 * len(self) * float(self.measurements.pictures.prod(dim=1).float().mean())
+        )
+
     def pixels(self, index: int, max_side: int) -> Sample:
         """A sample with no side over `max_side`. Its image is uint8 [H,W,3], and must not be changed."""
         sample = self.samples[index]
@@ -60,31 +60,3 @@ class TrainingSet:
         """The same with a PIL image."""
         sample = self.pixels(index, max_side)
         return replace(sample, image=Image.fromarray(sample.image))
-
-
-def object_sizes(
-    samples: Sequence[Sample], input_format: InputFormat, seed: int = 0, tile: int = 0
-) -> Tensor:
-    """(width, height) [N,2] of the objects in pixels of the network's input; of a random part, if many."""
-    sizes = [torch.empty(0, 2)]
-    for boxes, (width, height) in _some_pictures(samples, seed):
-        placement = input_format.place((min(width, tile or width), min(height, tile or height)))
-        sizes.append(placement.points_in_input(boxes[:, 2:]) - placement.points_in_input(boxes[:, :2]))
-    return torch.cat(sizes)
-
-
-def picture_sizes(samples: Sequence[Sample]) -> Tensor:
-    """(width, height) [N,2] of the pictures; of a random part, if many."""
-    return torch.tensor([size for _, size in _some_pictures(samples, 0)], dtype=torch.float32)
-
-
-def _some_pictures(samples: Sequence[Sample], seed: int) -> Iterator[tuple[Tensor, tuple[int, int]]]:
-    """Each one's objects and size."""
-    count = opened = 0
-    for index in torch.randperm(len(samples), generator=torch.Generator().manual_seed(seed)).tolist():
-        sample = samples[index]
-        boxes = sample.boxes[~sample.ignored]
-        yield boxes, sample.size or read_image(sample.image).size
-        count, opened = count + len(boxes), opened + (sample.size is None)
-        if count >= _MOST_BOXES or (count and opened >= _MOST_OPENED_PICTURES):
-            return

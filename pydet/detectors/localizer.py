@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from pydet import ops
 from pydet.data.dataset import Dataset
-from pydet.data.training_set import Draw, TrainingSet
+from pydet.data.training_set import TrainingSet
 from pydet.detectors.base import Detector
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
@@ -26,7 +26,7 @@ from pydet.nn.dense_head import DenseHead
 from pydet.nn.losses import Mean
 from pydet.nn.pyramid import FeaturePyramid, cell_centres
 from pydet.structures import Detections, Sample, Targets
-from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.augmentation import Augmentation, Draw
 from pydet.transforms.cutouts import background_box
 from pydet.transforms.resizing import InputFormat
 
@@ -71,6 +71,7 @@ class Localizer(Detector):
     """
 
     kind = "localizer"
+    settings: Settings
     networks = ("features.forward",)
 
     def __init__(

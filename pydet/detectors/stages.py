@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from pydet.data.training_set import Draw, TrainingSet
+from pydet.data.training_set import TrainingSet
 from pydet.nn.losses import Mean
 from pydet.structures import Sample, Targets
-from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.augmentation import Augmentation, Draw
 
 _FEWEST_PICTURES = 8
+_MOST_TURNS_IN_A_ROW = 128
 
 Examples = Callable[[TrainingSet, Draw], list[Sample]]
 Loss = Callable[[Tensor, Targets], dict[str, Mean]]
@@ -49,9 +50,17 @@ class GradientStage:
 
     def turns_in_an_epoch(self, data: TrainingSet) -> int:
         """A picture of which an example shows only a part has several turns."""
-        return round(
-            len(data) * (self.examples.views(data) if isinstance(self.examples, Augmentation) else 1)
-        )
+        return round(len(data) * self._views(data))
+
+    def turns_in_a_row(self, data: TrainingSet) -> int:
+        """How many tiles are cut from a picture that the cache cannot keep, before the next is decoded."""
+        is_tiled = isinstance(self.examples, Augmentation) and self.examples.tile
+        return min(round(self._views(data)), _MOST_TURNS_IN_A_ROW) if is_tiled and data.overflows_cache else 1
+
+    def _views(self, data: TrainingSet) -> float:
+        if isinstance(self.examples, Augmentation) and (self.examples.crop or self.examples.tile):
+            return self.examples.views(data.measurements.pictures)
+        return 1
 
 
 @dataclass(frozen=True)

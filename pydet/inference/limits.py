@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from typing import TypedDict
 
 from pydet.errors import InputError
 from pydet.structures import Detections
@@ -10,6 +11,12 @@ NO_LIMIT = sys.maxsize
 
 _PROPOSALS_FOR_AN_OBJECT = 4
 _LIKELY_FROM_SCORE = 0.25
+
+
+class Limits(TypedDict):
+    conf: float
+    iou: float
+    max_det: int
 
 
 def check_limits(conf: float, iou: float, max_det: int | None, batch: int) -> None:

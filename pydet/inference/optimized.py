@@ -1,34 +1,33 @@
 """What `optimize` gives: a frozen copy of a detector, on a faster runtime."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.utils import fuse_conv_bn_eval
 
-from pydet.data.dataset import Dataset
-from pydet.detectors.base import Detector
-from pydet.detectors.rcnn.proposal_detector import ProposalDetector
 from pydet.errors import InputError
 from pydet.files import cache_folder
 from pydet.inference.onnx_runtime import OnRuntime
+from pydet.inference.predictor import Predictor, StreamOptions
 from pydet.inference.scheduler import Scheduler
 from pydet.media.sources import Source
 from pydet.nn import ConvBlock
 from pydet.structures import Detections, Sample
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from pydet.data.dataset import Dataset
+
 _FEW_WEIGHTS = 1_000_000
+_FACTS = "uses_keypoints", "finds_boxes", "trained_on", "trained_on_looks", "tile", "picture_size"
 
 
-class Frozen(Detector):
-    """A detector that only predicts, on the device where it was made."""
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise InputError(f"an {self.kind} model only predicts; use the model that it was made from")
-
-    adapt_to = config = export_facts = loss = stages = with_classes = _refuse
+class Frozen(Predictor):
+    """It stays on the device where it was made."""
 
     def _apply(self, change: Callable[[Tensor], Tensor], recurse: bool = True) -> "Frozen":
         """`to` and its like come through here."""
@@ -36,17 +35,14 @@ class Frozen(Detector):
             raise InputError(f"an {self.kind} model runs on {self.device}, and cannot be moved to {device}")
         return self
 
-    def optimize(self, *, cache: bool = False) -> Detector:
-        return self
-
 
 class Optimized(Frozen):
     """The copy is no submodule, so nothing that is done to a model can change its weights."""
 
     kind = "optimized"
-    _model: Detector
+    _model: Predictor
 
-    def __init__(self, model: Detector, cache: bool) -> None:
+    def __init__(self, model: Predictor, cache: bool) -> None:
         super().__init__(model.classes, model.input_format)
         copy = model.frozen_copy()
         if model.device.type == "cpu":
@@ -54,10 +50,7 @@ class Optimized(Frozen):
         elif model.networks:
             _fuse_norms(copy)
             copy.half()
-        facts = {
-            name: getattr(model, name) for name in ("uses_keypoints", "finds_boxes", "trained_on", "tile")
-        }
-        vars(self).update(facts, _model=copy, training=False)
+        vars(self).update({name: getattr(model, name) for name in _FACTS}, _model=copy, training=False)
 
     @property
     def device(self) -> torch.device:
@@ -66,23 +59,22 @@ class Optimized(Frozen):
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
         return self._model.detect(self._model.as_input(images), conf=conf, iou=iou, max_det=max_det)
 
-    def stream(self, images: Source, **options: Any) -> Iterator[Detections]:
+    def stream(self, images: Source, **options: "Unpack[StreamOptions]") -> Iterator[Detections]:
         return self._model.stream(images, **options)
 
-    def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
-        return self._model.predict_samples(samples, **limits)
+    def predict_samples(
+        self, samples: Sequence[Sample], **options: "Unpack[StreamOptions]"
+    ) -> list[Detections]:
+        return self._model.predict_samples(samples, **options)
 
-    def aligned(self, data: Dataset) -> Dataset:
+    def aligned(self, data: "Dataset") -> "Dataset":
         return self._model.aligned(data)
 
     def measure(self, sample: Sample, found: Detections) -> dict[str, list[float]]:
         return self._model.measure(sample, found)
 
-    def fitness(self, figures: Mapping[str, float]) -> float:
-        return self._model.fitness(figures)
 
-
-def _onto_onnx_runtime(model: Detector, cache: bool) -> None:
+def _onto_onnx_runtime(model: Predictor, cache: bool) -> None:
     folder, on_torch = cache_folder() / "graphs" if cache else None, set(model.parameters())
     for name in model.networks:
         path, _, method = name.rpartition(".")
@@ -92,11 +84,11 @@ def _onto_onnx_runtime(model: Detector, cache: bool) -> None:
     if "candidates" in model.networks:  # The graph is then the first to see the pixels.
         model.input_format = replace(model.input_format, takes_bytes=True)
     if model.networks:
-        has_work = isinstance(model, ProposalDetector) or sum(map(Tensor.numel, on_torch)) > _FEW_WEIGHTS
+        has_work = model.works_outside_networks or sum(map(Tensor.numel, on_torch)) > _FEW_WEIGHTS
         vars(model)["find"] = Scheduler(model.find, torch.get_num_threads(), torch_has_work=has_work)
 
 
-def _fuse_norms(model: Detector) -> None:
+def _fuse_norms(model: Predictor) -> None:
     for block in list(model.modules()):
         if type(block) is ConvBlock and type(block.norm) is torch.nn.BatchNorm2d:
             block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), None

@@ -1,6 +1,5 @@
 """From pictures to results, for every detector: read, fit, detect, map back, and choose."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
@@ -13,7 +12,7 @@ from pydet import ops
 from pydet.errors import InputError
 from pydet.inference.limits import cut_to
 from pydet.inference.suppression import true_places
-from pydet.inference.tiles import lay_tiles, merge_tiles
+from pydet.inference.tiles import lay_scales, merge_scales, merge_tiles
 from pydet.media.read_ahead import decoders_for, mapped_ahead
 from pydet.media.sources import Picture
 from pydet.structures import Detections
@@ -65,33 +64,25 @@ def labels_of(wanted: str | Iterable[str], classes: Sequence[str]) -> list[int]:
     return [label for label, name in enumerate(classes) if name in spelled]
 
 
-def each_result(find: Find, pictures: Iterable[Picture], request: Request) -> Iterator[Detections]:
-    frames: deque[Any] = deque()
-
-    def noting_frames() -> Iterator[Picture]:
-        for picture in pictures:
-            frames.append(picture.frame)
-            yield picture
-
-    for found in find(noting_frames(), request):
-        frame = frames.popleft()
-        yield found if frame is None else replace(found, frame=frame)
-
-
 def in_tiles(
-    find: Find, shape: tuple[int, int], pictures: Iterable[Picture], request: Request
+    find: Find, shape: tuple[int, int], picture_size: int, pictures: Iterable[Picture], request: Request
 ) -> Iterator[Detections]:
     for picture in pictures:
         if picture.boxes is not None:
             raise InputError("tiles cannot be used with given boxes or proposals")
-        tiles = lay_tiles(picture.image.shape[1], picture.image.shape[2], shape)
-        if len(tiles) == 1:
+        layouts = lay_scales(picture.image.shape[1], picture.image.shape[2], shape, picture_size)
+        parts = [Picture(tile.of(picture.image)) for tiles in layouts if len(tiles) > 1 for tile in tiles]
+        if not parts:
             yield from find([picture], request)
             continue
-        seen = [*(Picture(tile.of(picture.image)) for tile in tiles), picture]
-        views = list(find(seen, replace(request, read_ahead=True)))
-        *parts, whole = (found.to("cpu") for found in views)  # Merging is many small steps.
-        yield merge_tiles(tiles, parts, whole, request.iou).to(views[0].boxes.device)
+        views = list(find([picture, *parts], replace(request, read_ahead=True)))
+        on_cpu = (found.to("cpu") for found in views)  # Merging is many small steps.
+        whole = next(on_cpu)
+        by_scale = [
+            merge_tiles(tiles, list(islice(on_cpu, len(tiles))), whole, request.iou) if tiles[1:] else whole
+            for tiles in layouts
+        ]
+        yield merge_scales(by_scale).to(views[0].boxes.device)
 
 
 def fitted(

@@ -48,12 +48,12 @@ def best_detections(
     boxes: Tensor,
     scores: Tensor,
     classes: Sequence[str],
+    placements: Sequence[Placement] | None = None,
+    diou_exponent: float | None = None,
     *,
     conf: float,
     iou: float,
     max_det: int,
-    placements: Sequence[Placement] | None = None,
-    diou_exponent: float | None = None,
 ) -> list[Detections]:
     """The survivors without their padding. A GPU is waited for twice: before NMS, and at the end.
 

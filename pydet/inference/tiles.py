@@ -21,6 +21,9 @@ _EDGE = 0.01  # A box that comes this near to a tile's edge may go on beyond it.
 _SAME_OBJECT_IOU = 0.5
 _SAME_OBJECT_SCORE = 0.5  # Two views of one object do not differ in score by more than this factor.
 _AT_ONCE = 256
+_SCALE_STEP = 2.0
+_LEAST_OTHER_SCALE = 1.3  # Training has zoomed in this far.
+_PART_OF_AN_OBJECT = 0.5
 
 
 class Tile(NamedTuple):
@@ -45,6 +48,17 @@ def tile_shape(tile: int | tuple[int, int]) -> tuple[int, int]:
             f"tile must be a side, or (height, width), of {SMALLEST_TILE} pixels or more, got {tile}"
         )
     return sides[0], sides[1]
+
+
+def lay_scales(height: int, width: int, shape: tuple[int, int], picture_size: int) -> list[list[Tile]]:
+    """Tiles at each scale that the objects may have, given the size of the training pictures.
+
+    A larger picture may show more ground, or the same view with more pixels, or some of each.
+    """
+    growth = math.sqrt(height * width) / picture_size if picture_size else 1
+    steps = math.ceil(math.log(growth, _SCALE_STEP) - 0.25) if growth > _LEAST_OTHER_SCALE else 0
+    scales = [growth ** (step / max(1, steps)) for step in range(steps + 1)]
+    return [lay_tiles(height, width, (round(shape[0] * by), round(shape[1] * by))) for by in scales]
 
 
 def lay_tiles(height: int, width: int, shape: tuple[int, int]) -> list[Tile]:
@@ -91,6 +105,19 @@ def merge_tiles(
     return _suppressed(
         Detections.cat([known, _joined(found[is_piece], owner[is_piece], window[is_piece])]), iou
     )
+
+
+def merge_scales(by_scale: Sequence[Detections]) -> Detections:
+    """At a wrong scale a model finds parts of objects, or groups. They give way to what scores better."""
+    if len(by_scale) == 1:
+        return by_scale[0]
+    scale = torch.repeat_interleave(torch.tensor([len(some) for some in by_scale]))
+    found = Detections.cat(by_scale)
+    order = found.scores.argsort(descending=True, stable=True)
+    rank, (box, rival) = order.argsort(), _touching(found, found)
+    are_one = ops.paired_box_iou(found.boxes[box], found.boxes[rival], "smaller") > _PART_OF_AN_OBJECT
+    beaten = box[are_one & (scale[box] != scale[rival]) & (rank[rival] < rank[box])]
+    return found[order[~torch.isin(order, beaten)]]
 
 
 def _sort_out(

@@ -20,6 +20,7 @@ with detectors_extra():
     from PIL import ExifTags, Image
 
     from pydet.media import bit_depth
+    from pydet.media.likeness import look_of
 
 ImageSource = str | os.PathLike | Image.Image | np.ndarray | Tensor
 
@@ -60,11 +61,13 @@ class Inspection(NamedTuple):
     Attributes:
         size: (width, height) when upright.
         fingerprint: The same for the same pixels, whatever their file's name, format or metadata.
+        look: Nearly the same for pictures that look alike.
     """
 
     size: tuple[int, int]
     orientation: int
     fingerprint: bytes
+    look: bytes
 
 
 def each_source(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
@@ -144,7 +147,7 @@ def inspect_image(source: ImageSource) -> Inspection:
     """Decodes a picture, and raises as `read_image` does. Call it within `quiet_about_size`."""
     if not isinstance(source, str | os.PathLike):
         pixels = read_image(source)
-        return Inspection(pixels.size, 1, _fingerprint(pixels))
+        return Inspection(pixels.size, 1, _fingerprint(pixels), look_of(pixels))
     with _blaming(source), _opened(source) as image:
         width, height = image.size
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
@@ -152,7 +155,8 @@ def inspect_image(source: ImageSource) -> Inspection:
         is_reduced = width * height > _LARGE_JPEG_PIXELS and image.draft(None, (1, 1)) is not None
         pixels = _upright_rgb(image)
         full_size = (height, width) if orientation in SIDEWAYS else (width, height)
-        return Inspection(full_size if is_reduced else pixels.size, orientation, _fingerprint(pixels))
+        size = full_size if is_reduced else pixels.size
+        return Inspection(size, orientation, _fingerprint(pixels), look_of(pixels))
 
 
 def digest(*parts: bytes) -> bytes:

@@ -63,6 +63,21 @@ def until_error(items: Iterable[Item], errors: list[Exception]) -> Iterator[Item
         errors.append(error)
 
 
+def paired(
+    function: Callable[[Iterator[Item]], Iterable[Result]], items: Iterable[Item]
+) -> Iterator[tuple[Item, Result]]:
+    """Each item with its result, from a function that may read some items ahead."""
+    waiting: deque[Item] = deque()  # Not `tee`, which keeps dozens of used items.
+
+    def noted() -> Iterator[Item]:
+        for item in items:
+            waiting.append(item)
+            yield item
+
+    for result in function(noted()):
+        yield waiting.popleft(), result
+
+
 def decoded_ahead(samples: Iterable[Sample], threads: int, batch: int) -> Iterator[Sample]:
     """The samples in order, with PIL images for their files."""
     return mapped_ahead(_decoded, samples, threads, batch)

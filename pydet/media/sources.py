@@ -1,9 +1,10 @@
 """Reads the sources of a prediction, such as files, folders, videos and tensors, as uint8 pictures."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from pydet.errors import InputError
 from pydet.media.images import IMAGE_SUFFIXES, MAX_PIXELS, ImageSource, each_source, read_array
 from pydet.media.read_ahead import mapped_ahead
-from pydet.media.video import VIDEO_SUFFIXES, Video, is_camera, is_video
+from pydet.media.video import VIDEO_SUFFIXES, Frame, Video, is_camera, is_video
 
 
 @dataclass(frozen=True)
@@ -23,26 +24,45 @@ class Picture:
 
     Attributes:
         image: Any image. From `read_pictures` on, it is upright RGB: uint8 [3,H,W].
-        frame: Its `Frame` in a video, or whatever else should come back as its result's `frame`.
+        source, frame: Its file, and its place in a video. They come back in its result.
         boxes: What the caller gave with it: proposals, or objects to put landmarks on.
     """
 
     image: Any
-    frame: Any = None
+    source: Path | None = None
+    frame: Frame | None = None
     boxes: Any = None
 
 
 Source = ImageSource | Iterable[ImageSource | Picture]
 
 
-def read_pictures(source: Source, recursive: bool, every: int, threads: int, batch: int) -> Iterator[Picture]:
-    """Yields the pictures lazily. Files are decoded ahead, on `threads` threads."""
+def read_pictures(
+    source: Source | Iterable[Video],
+    recursive: bool = False,
+    every: int = 1,
+    threads: int = 0,
+    batch: int = 1,
+    on_error: Callable[[InputError], None] | None = None,
+) -> Iterator[Picture]:
+    """Yields the pictures lazily. Files are decoded ahead, on `threads` threads.
+
+    Args:
+        on_error: Hears of each source that cannot be read, which is then passed over. By default it raises.
+    """
     entries = (entry for given in each_source(source) for entry in _unpacked(given, recursive))  # type: ignore[arg-type]
     for kind, alike in groupby(entries, key=_kind):
         if kind == "video":
-            yield from (picture for path in alike for picture in _frames(path, every))
+            outcomes = chain.from_iterable(_frames(video, every) for video in alike)
         else:
-            yield from mapped_ahead(_read, alike, threads if kind == "file" else 0, batch)
+            outcomes = chain(mapped_ahead(_read, alike, threads if kind == "file" else 0, batch))
+        for outcome in outcomes:
+            if isinstance(outcome, Picture):
+                yield outcome
+            elif on_error is None:
+                raise outcome
+            else:
+                on_error(outcome)
 
 
 def is_live(source: Source) -> bool:
@@ -97,18 +117,24 @@ def _unpacked(given: Any, recursive: bool) -> Iterable[Any]:
 
 
 def _kind(entry: Any) -> str:
-    if is_video(entry):
+    if isinstance(entry, Video) or is_video(entry):
         return "video"
     return "file" if isinstance(entry, str | os.PathLike) else "memory"
 
 
-def _read(entry: ImageSource | Picture) -> Picture:
-    if isinstance(entry, Picture):
-        return replace(entry, image=read_pixels(entry.image))
-    return Picture(read_pixels(entry))
+def _read(entry: ImageSource | Picture) -> Picture | InputError:
+    picture = entry if isinstance(entry, Picture) else Picture(entry)
+    source = Path(picture.image) if isinstance(picture.image, str | os.PathLike) else picture.source
+    try:
+        return replace(picture, image=read_pixels(picture.image), source=source)
+    except InputError as error:
+        return error
 
 
-def _frames(path: str | os.PathLike[str], every: int) -> Iterator[Picture]:
-    with Video(path) as video:
-        for frame in video.frames(every):
-            yield Picture(read_pixels(frame.image), frame)
+def _frames(given: str | os.PathLike[str] | Video, every: int) -> Iterator[Picture | InputError]:
+    try:
+        with nullcontext(given) if isinstance(given, Video) else Video(given) as video:
+            for frame in video.frames(every):
+                yield Picture(read_pixels(frame.image), Path(video.name), frame)
+    except InputError as error:
+        yield error

@@ -2,10 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One frame of a video. `stream` returns it as the `frame` of each result.
+
+    Attributes:
+        image: The pixels, as a uint8 array `[H,W,3]` in RGB order. They are rotated and scaled as a video
+            player would show them.
+        number: The index of the frame in the video, starting at 0. Skipped frames are counted too.
+        time: The time since the first frame, in seconds.
+        duration: The duration in seconds, including the skipped frames that follow this one.
+    """
+
+    image: np.ndarray = field(repr=False)
+    number: int
+    time: float
+    duration: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +42,7 @@ class Detections:
         keypoints: The keypoints, `[N,K,2]` as x, y in pixels, or None if the model does not predict them.
         frame: The video frame, with its `image`, `number` and `time`, if the result comes from `stream` on a
             video. Otherwise it is None.
+        source: The file of the picture or the video, or None for a picture in memory.
     """
 
     boxes: Tensor
@@ -30,7 +50,8 @@ class Detections:
     labels: Tensor
     classes: Sequence[str] = field(default=(), repr=False)
     keypoints: Tensor | None = None
-    frame: Any = field(default=None, repr=False)
+    frame: Frame | None = field(default=None, repr=False)
+    source: Path | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.boxes.ndim != 2 or self.boxes.shape[1] != 4:
@@ -55,7 +76,7 @@ class Detections:
             parts: One or more results. If their classes differ, the classes are matched by name.
 
         Returns:
-            One result with all the detections. It is not sorted by score, and it has no `frame`.
+            One result with all the detections. It is not sorted by score, and it has no `frame` or `source`.
 
         Raises:
             ValueError: If `parts` is empty, or only some of the parts have keypoints.

@@ -5,7 +5,7 @@ A picture has few labels, so they are moved in NumPy, whose calls cost a fractio
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from pydet.data.training_set import Draw, TrainingSet, picture_sizes
-from pydet.media.images import MAX_PIXELS
 from pydet.structures import Sample
 from pydet.transforms.mirroring import NO_TWIN, mirrored_labels
 from pydet.transforms.resizing import LARGE_IN_A_TILE, InputFormat
@@ -22,10 +20,26 @@ from pydet.transforms.resizing import LARGE_IN_A_TILE, InputFormat
 Window = tuple[int, int, int, int]
 
 _GREY = 128
+_ANY_SIDE = 2**31 - 1
 _SMALLEST_OBJECT, _SMALLEST_PROPOSAL = 1.0, 2.0
 _CALM = 1 / 3
 _ON_AN_OBJECT = 0.8  # The share of crops and tiles that are placed around one.
 _JOINED = ("boxes", "labels", "difficult", "crowd")
+
+
+class Draw(NamedTuple):
+    """One turn of one picture in training. All that is random in an example must come from `rng`."""
+
+    picture: int
+    rng: np.random.Generator
+    progress: float
+    """How much of the stage is done, from 0 to 1."""
+
+
+class Pictures(Protocol):
+    def __len__(self) -> int: ...
+
+    def pixels(self, index: int, max_side: int) -> Sample: ...
 
 
 @dataclass(frozen=True)
@@ -56,7 +70,7 @@ class Augmentation:
     crop: int = 0
     tile: int = 0
 
-    def __call__(self, data: TrainingSet, draw: Draw) -> list[Sample]:
+    def __call__(self, data: Pictures, draw: Draw) -> list[Sample]:
         rng = draw.rng
         pictures = [draw.picture]
         now = self
@@ -68,11 +82,10 @@ class Augmentation:
             pictures += rng.integers(len(data), size=3).tolist()
         return [now.apply([data.pixels(index, self.max_side) for index in pictures], rng)]
 
-    def views(self, data: TrainingSet) -> float:
-        """How many examples it takes to show as much as a picture has, on average."""
+    def views(self, sizes: Tensor) -> float:
+        """How many examples it takes, on average, to show all of a picture of these sizes [P,2]."""
         (height, width), (rows, columns) = self.input_format.size, self._canvas
-        sizes = picture_sizes(data.samples) if self.tile else None
-        tiles = 1 if sizes is None else float((sizes / self.tile).clamp(min=1).prod(dim=1).mean())
+        tiles = float((sizes / self.tile).clamp(min=1).prod(dim=1).mean()) if self.tile else 1
         return tiles * height * width / (rows * columns)
 
     @property
@@ -83,7 +96,7 @@ class Augmentation:
     @property
     def max_side(self) -> int:
         """Pictures are kept at up to twice the input's size, which leaves detail to zoom into."""
-        return MAX_PIXELS if self.tile else 2 * max(self.input_format.size)
+        return _ANY_SIDE if self.tile else 2 * max(self.input_format.size)
 
     def apply(self, samples: Sequence[Sample], rng: np.random.Generator) -> Sample:
         """A uint8 example from one sample, or a mosaic from four. Images are PIL's, or arrays [H,W,3]."""
@@ -136,9 +149,12 @@ class Augmentation:
         """The two corners of what a crop or tile is to show: an object, or any point."""
         if not (self.crop or self.tile):
             return None
-        objects = sample.boxes.numpy()[~sample.ignored.numpy()]
+        objects, labels = (
+            values.numpy()[~sample.ignored.numpy()] for values in (sample.boxes, sample.labels)
+        )
         if len(objects) and rng.random() < _ON_AN_OBJECT:
-            return rng.choice(objects).reshape(2, 2)
+            # First the class, or a rare one would seldom be seen whole.
+            return rng.choice(objects[labels == rng.choice(np.unique(labels))]).reshape(2, 2)
         return np.tile(rng.random(2) * original, (2, 1))
 
     def _fitted(self, original: np.ndarray, focus: np.ndarray | None) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -17,16 +18,19 @@ from torch import Tensor, nn
 from pydet import __version__
 from pydet.catalogue import detector_class
 from pydet.detectors import Detector
+from pydet.detectors.base import as_detector
 from pydet.detectors.yolo.darknet import load_darknet
 from pydet.errors import InputError
 from pydet.files import replacing
+from pydet.inference.predictor import Predictor, check_classes
+from pydet.media.likeness import LOOK_BYTES
 from pydet.nn.weight_files import check_not_blank
+from pydet.structures.classes import find_classes, listed
 from pydet.text import read_class_names
-from pydet.zoo.fingerprints import fingerprints_as_text, fingerprints_in
+from pydet.zoo.fingerprints import fingerprints_in, pictures_of
 from pydet.zoo.hugging_face_loading import load_hugging_face
+from pydet.zoo.migrations import FORMAT_VERSION, migrated_header, migrated_tensors
 from pydet.zoo.published import MODELS, load_published
-
-FORMAT_VERSION = 1
 
 _HEADER = "pydet"
 _TRAINING = "training/"
@@ -45,18 +49,23 @@ class Checkpoint(NamedTuple):
 
     @property
     def trained_on(self) -> frozenset[bytes] | None:
-        return fingerprints_in(self.header.get("trained_on"))
+        return fingerprints_in(self.header["trained_on"])
+
+    @property
+    def trained_on_looks(self) -> frozenset[bytes]:
+        return fingerprints_in(self.header["trained_on_looks"], LOOK_BYTES) or frozenset()
 
 
 def load(
     path: str | PathLike[str],
     *,
     classes: Sequence[str] | None = None,
+    keep_classes: bool = False,
     weights: str | PathLike[str] | None = None,
     names: str | PathLike[str] | None = None,
     norm_eps: float | None = None,
     backbone: nn.Module | None = None,
-) -> Detector:
+) -> Predictor:
     """Loads a model from a file, or downloads a published one. No code from a file is run.
 
     Args:
@@ -65,7 +74,8 @@ def load(
             model to download: "yolo-fastest", "yolov4-tiny", "yolov4", "fasterrcnn_resnet50_fpn", or
             "owner/name" on Hugging Face.
         classes: New class names, to fine-tune the model on. Classes that the model already has are matched by
-            name, and keep their weights.
+            name, and keep their weights. A warning names the model's other classes, which are dropped.
+        keep_classes: Keep those other classes too, and add the new ones after them.
         weights: The `.weights` file of a darknet model, if it is not next to the `.cfg`.
         names: A text file with one class name on each line, for a darknet or torchvision model.
         norm_eps: The epsilon of the batch norms in a torchvision model, which its file does not store. By
@@ -74,7 +84,8 @@ def load(
             It receives the checkpoint's weights, and becomes part of the model.
 
     Returns:
-        The model, on the CPU and in evaluation mode.
+        The model, on the CPU and in evaluation mode. It is a `Detector`, which can be trained, unless it
+        is an ONNX or Hugging Face model.
 
     Raises:
         InputError: If a file is malformed or unsupported, the files do not belong together, or a
@@ -83,7 +94,7 @@ def load(
     """
     with torch.random.fork_rng(devices=[]):
         if backbone is None:
-            model = _load(
+            model: Predictor = _load(
                 Path(path), Path(weights) if weights else None, Path(names) if names else None, norm_eps
             )
         elif (weights, names, norm_eps) == (None, None, None) and (checkpoint := read_checkpoint(Path(path))):
@@ -92,10 +103,26 @@ def load(
             raise InputError(
                 f"{path}: backbone= needs a pydet checkpoint, and can be combined only with classes="
             )
-        return (model if classes is None else model.with_classes(classes)).eval()
+        return (model if classes is None else _with_classes(model, classes, keep_classes)).eval()
 
 
-def save(model: Detector, path: str | PathLike[str]) -> None:
+def _with_classes(model: Predictor, classes: Sequence[str], keep: bool) -> Detector:
+    detector = as_detector(model, "given other classes")
+    check_classes(classes)
+    sources = find_classes(model.classes, classes)
+    if keep:
+        new = [name for name, label in zip(classes, sources, strict=True) if label is None]
+        return detector.with_classes([*model.classes, *new])
+    if dropped := [name for label, name in enumerate(model.classes) if label not in sources]:
+        warnings.warn(
+            f"the model loses these classes, which are not among the new ones: {listed(dropped)}. "
+            "To keep them, pass --keep-classes or keep_classes=True",
+            stacklevel=3,
+        )
+    return detector.with_classes(classes)
+
+
+def save(model: Predictor, path: str | PathLike[str]) -> None:
     """Saves a model's weights, settings and class names as a safetensors checkpoint, which `load` reads.
 
     The write is atomic, so an interruption never leaves a partial file under this name.
@@ -111,7 +138,7 @@ def save(model: Detector, path: str | PathLike[str]) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path}: a checkpoint needs a file name, but this is a folder")
-    checkpoint = Checkpoint(header_of(model), model.state_dict(), {})
+    checkpoint = Checkpoint(header_of(as_detector(model, "saved")), model.state_dict(), {})
     path.parent.mkdir(parents=True, exist_ok=True)
     write_checkpoint(path, checkpoint)
 
@@ -123,7 +150,7 @@ def header_of(model: Detector) -> dict[str, Any]:
         "detector": model.kind,
         "classes": model.classes,
         "config": _stored_config(model),
-        "trained_on": fingerprints_as_text(model.trained_on),
+        **pictures_of(model),
     }
 
 
@@ -165,22 +192,26 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
     except (SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: the checkpoint is damaged or truncated ({error})") from error
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path}: the checkpoint has format {version!r:.20}, but this version of pydet reads "
-            f"format {FORMAT_VERSION}; upgrade pydet"
+            f"up to format {FORMAT_VERSION}; upgrade pydet"
         )
     if "checksum" not in header:
         check_not_blank(tensors, path)
     elif header.pop("checksum") != _checksum(tensors):
         raise InputError(f"{path}: the checkpoint is damaged: its tensors do not match its checksum")
+    try:
+        header, tensors = migrated_header(header), migrated_tensors(header, tensors)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: not a usable checkpoint: {error}") from error
     training = {
         name.removeprefix(_TRAINING): tensors.pop(name) for name in [*tensors] if name.startswith(_TRAINING)
     }
     return Checkpoint(header, tensors, training)
 
 
-def _load(path: Path, weights: Path | None, names: Path | None, norm_eps: float | None) -> Detector:
+def _load(path: Path, weights: Path | None, names: Path | None, norm_eps: float | None) -> Predictor:
     if path.suffix.lower() == ".cfg":
         return load_darknet(path, weights, names)
     is_hugging_face = (path / "config.json").is_file() or _is_hub_name(path)
@@ -250,13 +281,13 @@ def _build(checkpoint: Checkpoint, path: Path, backbone: nn.Module | None = None
         with torch.device("meta"):
             expected = kind.from_config(header["classes"], config).state_dict()
         _check_weights(checkpoint.weights, expected)
-        trained_on = checkpoint.trained_on
+        trained_on = checkpoint.trained_on, checkpoint.trained_on_looks
     except (ValueError, LookupError, TypeError) as error:
         fault = "not a usable checkpoint" if backbone is None else "it was saved with another backbone"
         raise InputError(f"{path}: {fault}: {error}") from error
     model = kind.from_config(header["classes"], config)
     model.load_state_dict(checkpoint.weights)
-    model.trained_on = trained_on
+    model.trained_on, model.trained_on_looks = trained_on
     return model
 
 

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet import __version__, defaults, ops
-from pydet.detectors.base import Detector
+from pydet.detectors.base import as_detector
 from pydet.errors import InputError, check_extra
 from pydet.files import replacing
 from pydet.inference.limits import check_limits
+from pydet.inference.predictor import Predictor
 from pydet.inference.suppression import gathered, survivors
 from pydet.transforms.resizing import InputFormat
-from pydet.zoo.fingerprints import fingerprints_as_text
+from pydet.zoo.fingerprints import pictures_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -29,7 +30,7 @@ _OPSET = 18
 class _Candidates(nn.Module):
     outputs: tuple[str, ...] = ("boxes", "scores")
 
-    def __init__(self, model: Detector) -> None:
+    def __init__(self, model: Predictor) -> None:
         super().__init__()
         self.model = model
 
@@ -51,7 +52,7 @@ class _Detections(_Candidates):
     That length is the most that any picture has. `max_det` fixes it, and adds an output: whether it cut.
     """
 
-    def __init__(self, model: Detector, conf: float, iou: float, max_det: int | None) -> None:
+    def __init__(self, model: Predictor, conf: float, iou: float, max_det: int | None) -> None:
         super().__init__(model)
         self.conf, self.iou, self.max_det = conf, iou, max_det
         self.outputs = ("boxes", "scores", "labels", "counts", *(["cut"] if max_det else []))
@@ -96,7 +97,7 @@ def _columns_in_use(mask: Tensor) -> Tensor:
 
 
 def export(
-    model: Detector,
+    model: Predictor,
     path: str | PathLike[str],
     *,
     conf: float = defaults.CONF,
@@ -110,7 +111,7 @@ def export(
     Args:
         nms: False gives every candidate, for runtimes that lack NMS. The limits are then left to the caller.
     """
-    facts = model.export_facts()
+    facts = as_detector(model, "exported").export_facts()
     has_limits = nms and not model.uses_keypoints
     if max_det is not None and not (has_limits and max_det >= 1):
         raise InputError(f"max_det must be at least 1, and needs NMS in the file; got {max_det}")
@@ -134,8 +135,9 @@ def export(
         "letterbox": input_format.letterbox,
         "antialias": input_format.antialias,
         "tile": model.tile,
+        "picture_size": model.picture_size,
         "diou_exponent": model.diou_exponent,
-        "trained_on": fingerprints_as_text(model.trained_on),
+        **pictures_of(model),
     }
     for key, value in facts.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))

@@ -3,14 +3,15 @@
 Each predicts a set of objects, with one query for an object, so there is no NMS.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pydet.detectors.base import Detector
 from pydet.errors import InputError, cause_of
+from pydet.inference.optimized import Optimized
+from pydet.inference.predictor import Predictor
 from pydet.structures import Detections
 from pydet.zoo.hugging_face_input import ProcessorFormat, mean_and_std
 
@@ -30,7 +31,7 @@ _NEVER_LABELLED_IN_COCO = {
 _NO_CLASS = -1
 
 
-class HuggingFaceDetector(Detector):
+class HuggingFaceDetector(Predictor):
     """`network` and `processor` are transformers' own objects. It predicts and is scored, but not trained."""
 
     kind = "hugging-face"
@@ -80,27 +81,8 @@ class HuggingFaceDetector(Detector):
         found = Detections(result["boxes"], result["scores"], labels, self.classes)[labels != _NO_CLASS]
         return found[found.scores.argsort(descending=True, stable=True)]
 
-    def adapt_to(self, data: object) -> NoReturn:
-        _refuse("trained")
-
-    def loss_terms(self, images: Tensor, targets: object) -> NoReturn:
-        _refuse("trained")
-
-    def stages(self) -> NoReturn:
-        _refuse("trained")
-
-    def config(self) -> NoReturn:
-        _refuse("saved or rebuilt")
-
-    def export_facts(self) -> NoReturn:
-        _refuse("exported")
-
-    def with_classes(self, classes: Sequence[str]) -> NoReturn:
-        _refuse("given other classes")
-
-
-def _refuse(action: str) -> NoReturn:
-    raise InputError(f"a Hugging Face model cannot be {action} by pydet; use transformers for that")
+    def optimize(self, *, cache: bool = False) -> Predictor:
+        return Optimized(self, cache)
 
 
 def _real_classes(names: Mapping[int, str]) -> tuple[list[str], Tensor]:

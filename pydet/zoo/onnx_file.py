@@ -4,25 +4,26 @@ import json
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pydet.detectors.base import Detector
-from pydet.detectors.landmarks.model import Landmarks
+from pydet.detectors.landmarks.placing import LandmarkPlacer
 from pydet.errors import InputError, cause_of
 from pydet.inference.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
 from pydet.inference.onnx_runtime import Graph
 from pydet.inference.optimized import Frozen
+from pydet.inference.predictor import Predictor
 from pydet.inference.scheduler import Scheduler
+from pydet.media.likeness import LOOK_BYTES
 from pydet.structures import Detections
 from pydet.transforms.resizing import InputFormat
 from pydet.zoo.fingerprints import fingerprints_in
+from pydet.zoo.migrations import migrated_facts
 
 
-def load_onnx(path: Path) -> Detector:
+def load_onnx(path: Path) -> Predictor:
     # From bytes, the runtime opens no other file that the graph may name.
     graph = Graph(path.read_bytes(), torch.get_num_threads())
     try:
@@ -36,7 +37,7 @@ def load_onnx(path: Path) -> Detector:
     try:
         facts = {key: json.loads(value) for key, value in metadata.custom_metadata_map.items()}
         kind = _Points if "points" in facts else _Detections if "conf" in facts else _OnnxModel
-        return kind(graph, facts)
+        return kind(graph, migrated_facts(facts, graph.session.get_outputs()))
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path}: its metadata is damaged ({cause_of(error)})") from error
 
@@ -49,11 +50,13 @@ class _OnnxModel(Frozen):
     def __init__(self, graph: Graph, facts: Mapping[str, Any]) -> None:
         _, channels, height, width = graph.session.get_inputs()[0].shape
         input_format = InputFormat((height, width), channels, 1, facts["letterbox"], facts["antialias"])
-        Detector.__init__(self, facts["classes"], input_format)
+        super().__init__(facts["classes"], input_format)
         self._graph, self._facts = graph, facts
-        self.tile, self.diou_exponent = facts.get("tile", 0), facts.get("diou_exponent")
+        self.tile, self.picture_size = facts["tile"], facts["picture_size"]
+        self.diou_exponent = facts["diou_exponent"]
         vars(self)["find"] = Scheduler(self.find, torch.get_num_threads())
-        self.trained_on = fingerprints_in(facts.get("trained_on"))
+        self.trained_on = fingerprints_in(facts["trained_on"])
+        self.trained_on_looks = fingerprints_in(facts["trained_on_looks"], LOOK_BYTES) or frozenset()
 
     def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
         if (wanted := super().format_at(size)).size != self.input_format.size:
@@ -89,7 +92,7 @@ class _Detections(_OnnxModel):
                 stacklevel=2,
             )
         boxes, scores, labels, counts, *cut = self._graph(images)
-        limit = self._facts.get("max_det", boxes.shape[1])  # Earlier files show theirs only by their length.
+        limit = self._facts["max_det"]
         if (cut[0] if cut else counts >= (limit or NO_LIMIT)).any():
             warnings.warn(f"the file keeps only {limit} detections a picture", stacklevel=2)
         return [
@@ -98,14 +101,12 @@ class _Detections(_OnnxModel):
         ]
 
 
-class _Points(_OnnxModel, Landmarks):
+class _Points(LandmarkPlacer, _OnnxModel):
     """The landmarks model's own cutouts, around the file's network."""
 
-    detect = Landmarks.detect
-
-    def __init__(self, graph: Graph, facts: Mapping[str, Any]) -> None:
-        super().__init__(graph, facts)
-        self.settings = SimpleNamespace(points=tuple(facts["points"]))
+    @property
+    def points(self) -> tuple[str, ...]:
+        return tuple(self._facts["points"])
 
     def forward(self, images: Tensor) -> Tensor:
         scores, points = self._graph(images)

@@ -1,18 +1,14 @@
 """Darknet models that are known by name. Their files are fetched once, checked, and kept in the cache."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
-
 from pydet.detectors.base import Detector
 from pydet.detectors.yolo.darknet import load_darknet
 from pydet.errors import InputError, cause_of
-from pydet.files import cache_folder, replacing
-
-_CHUNK_BYTES = 1 << 16
+from pydet.files import cache_folder
 
 
 class PublishedFile(NamedTuple):
@@ -97,7 +93,6 @@ def _fetch(name: str, files: Sequence[PublishedFile]) -> None:
             )
     missing = [file for file in files if not file.path.exists()]
     for done, file in enumerate(missing):
-        file.path.parent.mkdir(parents=True, exist_ok=True)
         try:
             _download(file)
         except OSError as error:
@@ -110,36 +105,11 @@ def _fetch(name: str, files: Sequence[PublishedFile]) -> None:
 def _download(file: PublishedFile) -> None:
     import pooch
 
-    columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TimeRemainingColumn()
-    progress = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
-    download = pooch.HTTPDownloader(_Bar(progress, f"Fetching {file.path.name}"), _CHUNK_BYTES)
-    with replacing(file.path) as partial:
-        try:
-            download(file.url, str(partial), None)
-        finally:
-            if progress.live.is_started:
-                progress.stop()
-        if not file.matches(partial):
-            raise InputError(
-                f"{file.url}: what arrived is not the published file, as its {file.algorithm} digest "
-                "differs, so it was not kept; try again, or on another network"
-            )
-
-
-class _Bar:
-    """Rich's progress bar with the methods that pooch calls. It appears when the first bytes arrive."""
-
-    total = 0
-
-    def __init__(self, progress: Progress, description: str) -> None:
-        self._progress, self._task = progress, progress.add_task(description)
-
-    def update(self, count: int) -> None:
-        self._progress.update(self._task, total=self.total or None, advance=count)
-        self._progress.start()
-
-    def reset(self) -> None:
-        self._progress.update(self._task, completed=0)
-
-    def close(self) -> None:
-        self._progress.stop()
+    digest, path = f"{file.algorithm}:{file.digest}", file.path
+    try:
+        pooch.retrieve(file.url, digest, path.name, path.parent, progressbar=sys.stderr.isatty())
+    except ValueError as error:
+        raise InputError(
+            f"{file.url}: what arrived is not the published file, as its {file.algorithm} digest "
+            "differs, so it was not kept; try again, or on another network"
+        ) from error

@@ -1,14 +1,13 @@
 """Validation never overlaps training, and is never the test split unless asked."""
 
-import shutil
 from functools import partial
 
 import pytest
 from dataset_files import contents, picture, write, write_coco, write_csv, write_folder, write_voc, write_yolo
 from PIL import Image
 
-from pydet import InputError, read_dataset
-from pydet.data.hold_out import by_identity
+from pydet import InputError, read_dataset, write_dataset
+from pydet.data.hold_out import choose_held_out
 from pydet.data.reading import Contents
 from pydet.data.splits import for_scoring, for_training
 
@@ -30,7 +29,7 @@ def stems(data):
 
 
 def divided(data, split=None, val_split=None, val=None, trained_on=(), fraction=0):
-    hold_out = partial(by_identity, fraction=fraction, trained_on=trained_on)
+    hold_out = partial(choose_held_out, share=fraction, trained_on=trained_on)
     return for_training(data, val, split, val_split, trained_on, hold_out)
 
 
@@ -43,7 +42,7 @@ def chosen(root, split=None, val_split=None):
 
 
 def fingerprints(data):
-    return {fingerprint for fingerprint, _ in data.identities}
+    return {fingerprint for fingerprint, *_ in data.identities}
 
 
 def test_the_default_pair(voc):
@@ -64,11 +63,29 @@ def test_the_test_split_validates_only_if_asked(tmp_path):
     assert chosen(tmp_path, val_split="test") == ["ab", "cd"]
 
 
-def test_pictures_in_no_split_are_not_dropped_in_silence(voc):
+def test_pictures_in_no_split_are_trained_on_and_counted(voc):
     write_voc(voc, {"other": pictures("g")})
     (voc / "ImageSets/Main/other.txt").unlink()
-    with pytest.warns(UserWarning, match="1 pictures are not in any split"):
-        assert chosen(voc) == ["ab", "cd"]
+    with pytest.warns(UserWarning, match="1 pictures are not in any split, so they are trained on"):
+        assert chosen(voc) == ["abg", "cd"]
+    assert chosen(voc, "train") == ["ab", "cd"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["coco", "yolo", "voc", "csv"])
+def test_joined_datasets_train_alike_once_saved(tmp_path, format):
+    for folder, names in {"old/train": "ab", "old/test": "cd", "new": "ef"}.items():
+        write_folder(tmp_path / folder, names)
+    both = read_dataset(tmp_path / "old") + read_dataset(tmp_path / "new")
+    write_dataset(both, tmp_path / "both", format)
+    assert stems(divided(both).train) == "".join(sorted(chosen(tmp_path / "both")[0])) == "abef"
+
+
+@pytest.mark.parametrize("name", ["black_rot", "side_mirror", "ct_contrast", "cam1_aug", "p - Copy"])
+def test_a_name_is_no_evidence(tmp_path, name):
+    write_folder(tmp_path / "train", [f"{name}_{number}" for number in range(5)])
+    write_folder(tmp_path / "test", [f"{name}_7", name.split("_")[0], f"{name}_1_jpg.rf.{'1' * 32}"])
+    assert len(divided(read_dataset(tmp_path)).train) == 5
 
 
 def test_a_missing_picture_is_not_taken_from_another_split(tmp_path):
@@ -140,8 +157,9 @@ def test_scoring_takes_the_first_split_with_new_pictures(voc, trained_on, scored
 
 
 def test_a_new_version_of_a_training_photo_is_not_scored(tmp_path):
-    known = fingerprints(read_dataset(write_folder(tmp_path, "a")))
-    assert stems(for_scoring(read_dataset(write_folder(tmp_path, ["a_flip", "b"])), None, known).data) == "b"
+    known = fingerprints(read_dataset(write_folder(tmp_path, [f"a_jpg.rf.{'1' * 32}"])))
+    data = read_dataset(write_folder(tmp_path, [f"a_jpg.rf.{'2' * 32}", "b"]))
+    assert stems(for_scoring(data, None, known).data) == "b"
 
 
 def test_what_an_earlier_run_trained_on_does_not_validate(voc):
@@ -149,42 +167,6 @@ def test_what_an_earlier_run_trained_on_does_not_validate(voc):
     with pytest.warns(UserWarning, match="1 pictures of val are used in training"):
         assert stems(divided(data, trained_on=fingerprints(data[:3])).val) == "d"
     assert stems(divided(data[:], trained_on=fingerprints(data[:5]), fraction=0.9).val) == "f"
-
-
-def held_out(root, fraction=0.25):
-    return {sample.image.stem for sample in divided(read_dataset(root), fraction=fraction).held_out}
-
-
-def test_the_hold_out_depends_only_on_each_picture(tmp_path):
-    before = held_out(write_folder(tmp_path, range(100)))
-    assert 15 <= len(before) <= 35
-    for path in list(tmp_path.glob("*")):
-        path.rename(path.with_stem(f"old{path.stem}"))
-    after = held_out(write_folder(tmp_path, range(100, 160)))
-    assert {stem for stem in after if "old" in stem} == {f"old{stem}" for stem in before}
-
-
-@pytest.mark.parametrize(
-    "versions",
-    [
-        [f"p{{}}_jpg.rf.{digit * 32}" for digit in "123"],
-        [f"p{{}}_jpg.rf.{'1' * 32}", f"p{{}}_jpg-rf-{'1' * 32}_jpg.rf.{'2' * 32}"],
-        ["p{}", "p{}_aug1", "p{}_aug_2", "p{}_hflip", "p{}_rot90_blur", "aug_3_p{}", "p{} - Copy"],
-    ],
-)
-def test_versions_of_one_photo_are_held_out_together(tmp_path, versions):
-    before = held_out(write_folder(tmp_path, [versions[0].format(n) for n in range(20)]))
-    after = held_out(write_folder(tmp_path, [name.format(n) for name in versions for n in range(20)]))
-    photos = [n for n in range(20) if versions[0].format(n) in before]
-    assert 0 < len(photos) < 20
-    assert after == {name.format(n) for name in versions for n in photos}
-
-
-def test_copies_are_held_out_together(tmp_path):
-    write_folder(tmp_path, "abcdefghijkl")
-    for copy in "bcd":
-        shutil.copy(tmp_path / "a.png", tmp_path / f"{copy}.png")
-    assert {len(held_out(tmp_path, tenths / 10) & set("abcd")) for tenths in range(10)} == {0, 4}
 
 
 @pytest.mark.parametrize("name", ["bccd", "chess"])

@@ -3,9 +3,11 @@
 import pytest
 import torch
 from darknet_files import conv, head, net, write_model
+from dataset_files import write_folder
 from tiny_detectors import CLASSES, SETTINGS, shapes, tiny
 
 import pydet
+from pydet.cli import main
 
 VARIANTS = [
     *((kind, {}) for kind in SETTINGS if kind != "landmarks"),
@@ -71,3 +73,15 @@ def test_a_trained_model_keeps_its_accuracy():
     for name in "circle", "triangle":
         assert after[name]["ap50"] == pytest.approx(before[name]["ap50"], abs=1e-3)
         assert before[name]["ap50"] > 0.1
+
+
+def test_the_command_names_the_classes_that_go_and_can_keep_them(tmp_path, capsys):
+    pydet.save(tiny("yolo", ["nut", "washer", "rivet"]), old := tmp_path / "old.safetensors")
+    write_folder(tmp_path / "data", "ab", "nut"), write_folder(tmp_path / "data", "cd", "bolt")
+    command = ["train", "yolo", str(tmp_path / "data"), "--from", str(old), "--epochs", "1", "--out"]
+    assert main([*command, str(tmp_path / "fewer")]) == 0
+    assert "loses these classes, which are not among the new ones: washer, rivet" in capsys.readouterr().err
+    assert main([*command, str(tmp_path / "kept"), "--keep-classes"]) == 0
+    assert "loses" not in capsys.readouterr().err
+    classes = [pydet.load(tmp_path / run / "best.safetensors").classes for run in ("fewer", "kept")]
+    assert classes == [("bolt", "nut"), ("nut", "washer", "rivet", "bolt")]

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from tiny_detectors import SETTINGS, shapes, tiny
 
 import pydet
+from pydet import catalogue
 from pydet.catalogue import detector_class
 from pydet.detectors.stages import GradientStage
 from pydet.transforms.augmentation import to_pixels
@@ -124,7 +125,7 @@ def test_every_preset_builds(kind, preset):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "has format 2, but this version of pydet reads format 1"),
+        ({"format": 3}, "has format 3, but this version of pydet reads up to format 2"),
         ({"detector": "os.system"}, "no detector named"),
         ({"classes": ["only one"]}, "does not match its settings"),
         ({"config": SETTINGS["yolo"] | {"width": 4096, "depth": 16}}, "does not match its settings"),
@@ -158,3 +159,18 @@ def test_a_checkpoint_that_was_cut_short(tmp_path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(pydet.InputError, match=r"model\.safetensors: the checkpoint is damaged or truncated"):
         pydet.load(path)
+
+
+def test_a_detector_of_ones_own_is_registered_from_outside(tmp_path, monkeypatch):
+    class Mine(pydet.YOLO):
+        kind = "mine"
+
+    monkeypatch.setattr(catalogue, "REGISTERED", {})
+    pydet.save(Mine(["a"], pretrained=False, **SETTINGS["yolo"]), path := tmp_path / "m.safetensors")
+    with pytest.raises(pydet.InputError, match=r"pydet\.register"):
+        pydet.load(path)
+    assert pydet.register(Mine) is Mine
+    assert type(pydet.load(path)) is Mine
+    for wrong in type("Unnamed", (pydet.YOLO,), {}), torch.nn.Linear, "mine":
+        with pytest.raises(pydet.InputError, match=r"kind of its own|subclass"):
+            pydet.register(wrong)

@@ -116,3 +116,8 @@ def test_joined_detections_match_their_classes_by_name():
     joined = Detections.cat([first, second[:0], second])
     assert (joined.names, joined.classes) == (["cat", "dog", "dog", "fox", "cat"], ("cat", "dog", "fox"))
     assert torch.equal(joined.boxes, torch.cat([first.boxes, second.boxes]))
+
+
+def test_a_result_knows_its_file(tmp_path):
+    Image.fromarray(BLANK).save(path := tmp_path / "a.png")
+    assert [found.source for found in Fixed().predict([path, BLANK, str(path)])] == [path, None, path]

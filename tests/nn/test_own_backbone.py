@@ -38,7 +38,7 @@ def test_the_module_is_trained_and_loaded_again_into_a_new_one(tmp_path, kind):
     pydet.train(model, DATA, shapes(5, (2, 3)), epochs=1, workers=0, out=tmp_path)
     assert not torch.equal(module.blocks[0][0].weight, Net().blocks[0][0].weight)
     header = read_checkpoint(tmp_path / "best.safetensors").header
-    assert (header["format"], header["config"]["backbone"]) == (1, "module:Net")
+    assert (header["format"], header["config"]["backbone"]) == (2, "module:Net")
     loaded = pydet.load(tmp_path / "best.safetensors", backbone=Net())
     assert_same_weights(loaded, model)
     assert_same_detections(*(one.predict(VAL[0].image, conf=0.001)[0] for one in (loaded, model)))

@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 
 from pydet import Sample
-from pydet.data.training_set import Draw, TrainingSet
-from pydet.transforms.augmentation import Augmentation, to_bytes
+from pydet.data.training_set import TrainingSet
+from pydet.transforms.augmentation import Augmentation, Draw, to_bytes
 from pydet.transforms.colour import draw_jitter, jittered
 from pydet.transforms.resizing import InputFormat
 

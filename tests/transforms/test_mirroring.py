@@ -4,9 +4,9 @@ from PIL import Image, ImageDraw
 from tiny_detectors import SETTINGS, shapes, tiny
 
 import pydet
-from pydet.data.training_set import Draw, TrainingSet
+from pydet.data.training_set import TrainingSet
 from pydet.detectors.stages import GradientStage
-from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.augmentation import Augmentation, Draw
 from pydet.transforms.mirroring import NO_TWIN, mirrored_labels
 
 

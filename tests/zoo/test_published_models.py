@@ -57,11 +57,11 @@ def cached(tmp_path):
     return sorted(path.name for path in (tmp_path / "cache/models").iterdir())
 
 
-def test_files_are_fetched_once_with_progress_on_stderr(files, server, tmp_path, capsys):
+def test_files_are_fetched_once_and_named_on_stderr(files, server, tmp_path, capsys):
     assert pydet.load("yolov4-tiny").predict(red_square())[0].names == ["red"]
     out, err = capsys.readouterr()
     assert not out
-    assert f"Fetching {files[1].name}" in err
+    assert files[1].name in err
     assert cached(tmp_path) == sorted(path.name for path in files)
 
     assert pydet.load("yolov4-tiny").classes == ("red", "blue")

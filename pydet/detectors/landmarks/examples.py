@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pydet.data.training_set import Draw, TrainingSet
+from pydet.data.training_set import TrainingSet
 from pydet.structures import Sample
-from pydet.transforms.augmentation import to_bytes
+from pydet.transforms.augmentation import Draw, to_bytes
 from pydet.transforms.cutouts import Cutout, background_box
 
 _MARGIN = 1.4  # Points often lie outside their box.

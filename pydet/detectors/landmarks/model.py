@@ -1,39 +1,32 @@
 """The landmark network: the objectness Pc, and an x and a y for each of K points."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from PIL.Image import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pydet import defaults
 from pydet.data.dataset import Dataset
 from pydet.detectors.base import Detector
-from pydet.detectors.landmarks.examples import Examples, cutout_of, labelled_objects
+from pydet.detectors.landmarks.examples import Examples, labelled_objects
 from pydet.detectors.landmarks.heads import HeatmapHead
-from pydet.detectors.landmarks.layouts import mirror_order, normalised_errors
+from pydet.detectors.landmarks.layouts import mirror_order
+from pydet.detectors.landmarks.placing import LandmarkPlacer
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Stage
 from pydet.errors import InputError
-from pydet.inference.given_boxes import as_boxes, with_boxes
-from pydet.inference.pipeline import Request
-from pydet.media.images import read_image
-from pydet.media.sources import Picture, Source
 from pydet.nn.backbone import Pretrained
 from pydet.nn.dense_head import DenseHead
 from pydet.nn.losses import Mean
-from pydet.nn.modes import evaluating
 from pydet.nn.pyramid import FeaturePyramid
-from pydet.structures import Detections, Sample, Targets
-from pydet.transforms.augmentation import to_pixels
+from pydet.structures import Targets
 from pydet.transforms.resizing import InputFormat
 
 _POINT_WEIGHT = 30.0
 _COLOUR = 0.4
-_CUTOUTS_AT_ONCE = 32
+
 _MOST_POINTS = 10_000
 
 
@@ -73,7 +66,7 @@ PRESETS = {
 }
 
 
-class Landmarks(Detector):
+class Landmarks(LandmarkPlacer, Detector):
     """Places K points on each object that it is shown. It finds no boxes of its own.
 
     Args:
@@ -83,9 +76,8 @@ class Landmarks(Detector):
     """
 
     kind = "landmarks"
-    uses_keypoints = True
+    settings: Settings
     networks = ("features.forward",)
-    finds_boxes = False
 
     def __init__(
         self,
@@ -104,6 +96,10 @@ class Landmarks(Detector):
             settings.build_backbone(settings.strides, settings.size, pretrained), settings.width, 1
         )
         self.head = self._new_head()
+
+    @property
+    def points(self) -> tuple[str, ...]:
+        return self.settings.points
 
     def _new_head(self) -> nn.Module:
         width, points = self.settings.width, max(1, len(self.settings.points))
@@ -136,11 +132,6 @@ class Landmarks(Detector):
             "points": Mean(_POINT_WEIGHT * (distance * labelled).sum(), labelled.sum()),
         }
 
-    def aligned(self, data: Dataset) -> Dataset:
-        """Points are matched by name, where the data has the model's."""
-        is_reordered = sorted(data.keypoint_names) == sorted(self.settings.points)
-        return data.with_keypoints(self.settings.points) if is_reordered else data
-
     def adapt_to(self, data: Dataset) -> None:
         objects = (labelled_objects(sample) for sample in data)
         counts = {
@@ -168,70 +159,8 @@ class Landmarks(Detector):
         examples = Examples(settings.size, mirror, settings.turn, settings.zoom, settings.shift)
         return [replace(settings.gradient_stage(examples, self.loss_terms), colour=_COLOUR)]
 
-    def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
-        """Takes each image for the box of one object."""
-        return self.predict(images.clamp(0, 1), conf=conf, max_det=max_det)
-
-    def stream(self, images: Source, *, boxes: Any = None, **options: Any) -> Iterator[Detections]:
-        """The points in each box, with Pc as the score. By default every given box has a row, in its order.
-
-        Args:
-            boxes: Another detector's Detections, or [N,4] in pixels of the upright original; for several
-                images a list of those. Without them, a whole picture is the box.
-        """
-        if options.get("tile") is not None:
-            raise InputError("landmarks are put in given boxes, so they cannot use tiles")
-        if options.get("conf") is None:
-            options["conf"] = defaults.CONF if boxes is None else 0
-        return super().stream(with_boxes(images, boxes, "boxes"), **options)
-
-    def find(self, pictures: Iterable[Picture], request: Request) -> Iterator[Detections]:
-        for picture in pictures:
-            with evaluating(self), torch.no_grad():
-                found = self._place(read_image(picture.image), picture.boxes, max(request.input_format.size))
-            yield found[found.scores > request.conf] if request.conf else found
-
-    def _place(self, image: Image, given: Any, side: int) -> Detections:
-        boxes = as_boxes([[0, 0, *image.size]] if given is None else given, "boxes")
-        cutouts = [cutout_of(box) for box in boxes]
-        outputs = [self.as_input(torch.empty(0, 1 + 2 * len(self.settings.points))).float()]
-        for start in range(0, len(cutouts), _CUTOUTS_AT_ONCE):
-            pixels = [
-                to_pixels(cutout.take(image, side)) for cutout in cutouts[start : start + _CUTOUTS_AT_ONCE]
-            ]
-            outputs.append(self(self.as_input(torch.stack(pixels))).float())
-        y = torch.cat(outputs)
-        points = y[:, 1:].unflatten(1, (len(self.settings.points), 2))
-        for row, cutout in zip(points, cutouts, strict=True):
-            row.copy_(cutout.to_picture(row))
-        if isinstance(given, Detections):
-            return replace(given.to(y.device), scores=y[:, 0].sigmoid(), keypoints=points)
-        labels = torch.zeros(len(y), dtype=torch.int64, device=y.device)
-        return Detections(boxes.to(y.device), y[:, 0].sigmoid(), labels, self.classes, points)
-
-    def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
-        """In the true boxes, all of which count whatever their Pc."""
-        boxes = [labelled_objects(sample).boxes for sample in samples]
-        return self.predict(
-            [sample.image for sample in samples],
-            boxes=boxes,
-            size=limits.get("size"),
-            tile=limits.get("tile"),
-        )
-
     def export_facts(self) -> dict[str, Any]:
         return {"points": self.settings.points}
-
-    def measure(self, sample: Sample, found: Detections) -> dict[str, list[float]]:
-        objects = labelled_objects(sample)
-        if objects.keypoints is None or found.keypoints is None or len(found) == 0:
-            return {}
-        if objects.keypoints.shape != found.keypoints.shape:
-            raise InputError(
-                f"the model has {found.keypoints.shape[1]} points, and the data {objects.keypoints.shape[1]}"
-            )
-        errors = normalised_errors(found.keypoints, objects.keypoints, objects.boxes, self.settings.points)
-        return {"nme": errors.tolist()}
 
     def fitness(self, figures: Mapping[str, float]) -> float:
         return -figures.get("nme", 0)

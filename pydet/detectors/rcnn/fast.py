@@ -76,6 +76,7 @@ class FastRCNN(ProposalDetector):
     """
 
     kind = "fast-rcnn"
+    settings: Settings
     networks = ("features.forward",)
 
     def __init__(

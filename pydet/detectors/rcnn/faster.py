@@ -6,7 +6,7 @@ the maps that the head pools from, and both train at once.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -20,12 +20,15 @@ from pydet.detectors.rcnn.shared_settings import SharedSettings
 from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import Stage
 from pydet.errors import InputError
-from pydet.inference.limits import is_crowded, warn_of_few_proposals
+from pydet.inference.limits import Limits, is_crowded, warn_of_few_proposals
 from pydet.inference.tiles import tile_shape
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.structures import Detections, Targets
 from pydet.transforms.resizing import Placement
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _CROWD_FACTOR = 3
 
@@ -36,6 +39,7 @@ class Settings(SharedSettings):
 
     strides: tuple[int, ...] = (8, 16, 32)
     tile: int = 0
+    picture_size: int = 0
     pooling: str = "align"
     width: int = 48
     dense: int = 128
@@ -60,7 +64,7 @@ class Settings(SharedSettings):
             tile_shape(self.tile)
         sizes, ratios, counts = self.anchor_sizes, self.anchor_ratios, (1, 100_000)
         require(self, candidates=counts, proposals=counts, hidden_classes=(0, 100_000))
-        require(self, training_candidates=counts, training_proposals=counts)
+        require(self, picture_size=(0, 2**31), training_candidates=counts, training_proposals=counts)
         lengths = {len(level) if isinstance(level, tuple) else 0 for level in sizes}
         if len(lengths) != 1 or 0 in lengths or min(map(min, sizes)) < 4:
             raise InputError(
@@ -122,13 +126,13 @@ class FasterRCNN(SelfSizing):
 
     Args:
         preset: "small" trains well on a CPU, "large" is for GPUs, and "paper" has a single map. "default" is
-            "small" until `train` fits it to the data and the device.
+            "small" until `train` fits its input to the objects.
         pretrained: True for the backbone's published weights, a file that holds them, or False.
         changes: Any of `Settings`.
     """
 
     kind = "faster-rcnn"
-    presets = PRESETS
+    settings: Settings
     networks = ("features.forward", "rpn.network.forward")
 
     def __init__(
@@ -147,7 +151,7 @@ class FasterRCNN(SelfSizing):
         self.rpn = RegionProposalNetwork(channels, settings.anchor_sizes, settings.anchor_ratios)
         self.rpn.to(memory_format=torch.channels_last)
         self.head = RegionHead(self.classes, channels, strides, settings, settings.hidden_classes)
-        self.leave_open(preset, pretrained, changes)
+        self.leave_open(preset, changes)
 
     def forward(self, images: Tensor) -> RegionOutputs:
         """The proposals for images [B,3,H,W] in 0 to 1, and the head's raw values for each."""
@@ -158,13 +162,13 @@ class FasterRCNN(SelfSizing):
         return self.head.candidates(self(images), _size(images))
 
     def best_candidates(
-        self, images: Tensor, placements: Sequence[Placement] | None = None, **limits: Any
+        self, images: Tensor, placements: Sequence[Placement] | None = None, **limits: "Unpack[Limits]"
     ) -> list[Detections]:
         """A crowded picture gets more proposals than a preset has. A number that the user chose is kept."""
         counts, size = (self.settings.candidates, self.settings.proposals), _size(images)
         may_grow = any(counts == (preset.candidates, preset.proposals) for preset in PRESETS.values())
         maps, anchor_outputs, proposals = self._first_stage(images, *counts)
-        detections = self.head.detections(self.head(maps, proposals), size, placements=placements, **limits)
+        detections = self.head.detections(self.head(maps, proposals), size, placements, **limits)
         for image in range(len(images)):
             before_nms, after_nms = counts
             while is_crowded(detections[image], after_nms):
@@ -178,7 +182,7 @@ class FasterRCNN(SelfSizing):
                 own_maps = [features[image, None] for features in maps]
                 own_place = placements and [placements[image]]
                 outputs = self.head(own_maps, propose(own, size, before_nms, after_nms))
-                (detections[image],) = self.head.detections(outputs, size, placements=own_place, **limits)
+                (detections[image],) = self.head.detections(outputs, size, own_place, **limits)
         return detections
 
     def export_facts(self) -> dict[str, Any]:

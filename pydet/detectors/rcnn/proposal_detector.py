@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,7 +13,7 @@ from torch.profiler import record_function
 
 from pydet import ops
 from pydet.data.dataset import Supply
-from pydet.data.training_set import Draw, TrainingSet
+from pydet.data.training_set import TrainingSet
 from pydet.detectors.base import Detector
 from pydet.detectors.proposals.cache import cached_search
 from pydet.detectors.proposals.selective_search import check_search, selective_search
@@ -22,12 +22,16 @@ from pydet.errors import InputError
 from pydet.inference.given_boxes import as_boxes, with_boxes
 from pydet.inference.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
 from pydet.inference.pipeline import Request, in_batches, mapped_back
+from pydet.inference.predictor import StreamOptions
 from pydet.media.images import ImageSource, read_image
 from pydet.media.sources import Picture, Source
 from pydet.structures import Detections, Sample
 from pydet.structures.boxes import has_area
-from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.augmentation import Augmentation, Draw
 from pydet.transforms.resizing import InputFormat, Placement, uploaded
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ class ProposalExamples:
 class ProposalDetector(Detector, ABC):
     """A subclass implements `detect_in`, and trains on `ProposalExamples(self.search, augmentation)`."""
 
+    works_outside_networks = True
+
     def __init__(self, classes: Sequence[str], input_format: InputFormat, search: ProposalSearch) -> None:
         super().__init__(classes, input_format)
         self.search = search
@@ -111,14 +117,21 @@ class ProposalDetector(Detector, ABC):
         proposals = [self.propose(image.clamp(0, 1)).to(images.device) for image in images]
         return self.detect_in(images, proposals, conf=conf, iou=iou, max_det=max_det)
 
-    def stream(self, images: Source, *, proposals: Any = None, **options: Any) -> Iterator[Detections]:
-        """As `Detector.stream`.
+    def stream(
+        self, images: Source, *, proposals: Any = None, **options: "Unpack[StreamOptions]"
+    ) -> Iterator[Detections]:
+        """As `Predictor.stream`.
 
         Args:
             proposals: Regions to examine in place of the search's, as xyxy in pixels of the upright
                 original: [P,4] for one image, or a list with [P,4] or None for each of several.
         """
         return super().stream(with_boxes(images, proposals, "proposals"), **options)
+
+    def predict(
+        self, images: Source, *, proposals: Any = None, **options: "Unpack[StreamOptions]"
+    ) -> list[Detections]:
+        return super().predict(with_boxes(images, proposals, "proposals"), **options)
 
     def find(self, pictures: Iterable[Picture], request: Request) -> Iterator[Detections]:
         def detect(
@@ -142,7 +155,9 @@ class ProposalDetector(Detector, ABC):
             "which ONNX cannot express. Faster R-CNN proposes its own"
         )
 
-    def predict_samples(self, samples: Sequence[Sample], **limits: Any) -> list[Detections]:
+    def predict_samples(
+        self, samples: Sequence[Sample], **limits: "Unpack[StreamOptions]"
+    ) -> list[Detections]:
         """Uses the cache, since training scores the same pictures again and again."""
         if limits.get("tile") is not None:
             return super().predict_samples(samples, **limits)

@@ -101,6 +101,7 @@ class RCNN(ProposalDetector):
     """
 
     kind = "rcnn"
+    settings: Settings
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Fast R-CNN's head (Girshick, 2015), which Faster R-CNN shares: a class and a better box for each region."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +13,16 @@ from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.rcnn.offsets import Offsets
 from pydet.detectors.rcnn.region_targets import RegionTargets, sample_regions
 from pydet.detectors.rcnn.shared_settings import SharedSettings
+from pydet.inference.limits import Limits
 from pydet.inference.suppression import best_detections
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED
 from pydet.structures import Detections, Targets
 from pydet.structures.boxes import has_area
+from pydet.transforms.resizing import Placement
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _POOLED_SIDE = 7
 _SAMPLES_IN_BIN_SIDE = 2
@@ -106,12 +111,15 @@ class RegionHead(nn.Module):
         return {"class": Mean(log_loss, count), "box": Mean(self.settings.box_weight * box_loss, count)}
 
     def detections(
-        self, outputs: RegionOutputs, image_size: tuple[int, int], **options: Any
+        self,
+        outputs: RegionOutputs,
+        image_size: tuple[int, int],
+        placements: Sequence[Placement] | None = None,
+        **limits: "Unpack[Limits]",
     ) -> list[Detections]:
-        """It takes the options of `best_detections`."""
         with record_function("post-processing"):
             boxes, scores = self.candidates(outputs, image_size)
-            return best_detections(boxes, scores, self.classes, **options)
+            return best_detections(boxes, scores, self.classes, placements, **limits)
 
     def candidates(self, outputs: RegionOutputs, image_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """Each region is a candidate in each class, with that class's box: [B,P,C,4] and [B,P,C]."""

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from pydet import ops
-from pydet.data.training_set import Draw, TrainingSet, object_sizes
+from pydet.data.training_set import TrainingSet
 from pydet.detectors.base import Detector
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import choose_settings, require
@@ -20,12 +20,13 @@ from pydet.detectors.proposals.sliding_windows import Pyramid, each_window
 from pydet.detectors.sliding_window.sampling import NEGATIVE_BELOW_IOU, sample_windows
 from pydet.detectors.stages import Budget, FitStage, GradientStage, Stage
 from pydet.errors import InputError
+from pydet.inference.predictor import Predictor
 from pydet.nn.convolutionalize import Convolutional, convolutionalize
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED
 from pydet.nn.warping import warp, with_context
 from pydet.structures import Sample, Targets
-from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.augmentation import Augmentation, Draw
 from pydet.transforms.resizing import MAX_INPUT_SIDE, ShortSideFormat
 
 _CONTEXT = 1 / 8
@@ -82,6 +83,7 @@ class SlidingWindow(Detector):
     """
 
     kind = "sliding-window"
+    settings: Settings
     shapes: Tensor
 
     def __init__(
@@ -131,7 +133,7 @@ class SlidingWindow(Detector):
         with torch.inference_mode(False):
             return convolutionalize(self.classifier, self.settings.window)
 
-    def frozen_copy(self) -> Detector:
+    def frozen_copy(self) -> Predictor:
         return _Frozen(self)
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,7 +162,7 @@ class SlidingWindow(Detector):
 
     def _fit_shapes(self, data: TrainingSet, budget: Budget) -> None:
         """The pyramid spans all but the rarest sizes. Below half a window, there would be too many."""
-        width, height = object_sizes(data.samples, self.input_format, budget.seed).T
+        width, height = data.measurements.in_input(self.input_format).T
         sides = (
             (width * height).sqrt().quantile(torch.tensor([0.01, 1.0])).clamp(min=self.settings.window / 2)
         )
@@ -180,7 +182,7 @@ class SlidingWindow(Detector):
         data.notes[_HARD_NEGATIVES] = torch.cat(notes)
 
 
-class _Frozen(Detector):
+class _Frozen(Predictor):
     """With its pyramid laid out, and its classifier in the convolutional form."""
 
     kind = SlidingWindow.kind

@@ -11,7 +11,7 @@ from torch import Tensor
 from pydet.detectors.class_layers import ClassRows
 from pydet.nn.constants import constant
 
-_LARGEST_LOG_SIZE = 12.0  # Far beyond any picture. Without it, exp could overflow into the gradients.
+LARGEST_LOG_SIZE = 12.0  # Far beyond any picture. Without it, exp could overflow into the gradients.
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Head:
         growth = (
             (2 * unit[..., 2:4]).square()
             if self.squashed
-            else raw[..., 2:4].clamp(max=_LARGEST_LOG_SIZE).exp()
+            else raw[..., 2:4].clamp(max=LARGEST_LOG_SIZE).exp()
         )
         sizes = self.anchors_like(raw) * (cell_size if self.anchors_in_cells else 1) * growth
         boxes = boxes_around(centres, sizes)

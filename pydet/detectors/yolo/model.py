@@ -1,21 +1,20 @@
 """YOLO on a timm backbone: the classic single grid, and the several scales that train best."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pydet.data.dataset import Dataset
-from pydet.data.training_set import TrainingSet, object_sizes
+from pydet.data.training_set import TrainingSet
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import Budget, FitStage, Stage
 from pydet.detectors.yolo.anchors import cluster_anchors
 from pydet.detectors.yolo.decoding import Head
-from pydet.detectors.yolo.distribution_head import DistributionHead, bins_for
+from pydet.detectors.yolo.distribution_head import DistributionHead
 from pydet.detectors.yolo.grid_detector import GridDetector
 from pydet.detectors.yolo.losses import classic_loss
 from pydet.detectors.yolo.network import Network
@@ -29,7 +28,6 @@ from pydet.transforms.resizing import MAX_INPUT_SIDE, InputFormat
 
 _CENTRE_RANGE = 4.0  # In cells: enough for each of the 3 x 3 cells around an object to point at it.
 _CELLS_IN_FIRST_ANCHORS = 4
-_MOST_FIRST_BINS = 64  # Longer objects are learnt with anchors.
 
 
 @dataclass(frozen=True)
@@ -39,9 +37,10 @@ class Settings(BackboneSettings):
     size: int = 320
     crop: int = 0
     tile: int = 0
+    picture_size: int = 0
     strides: tuple[int, ...] = (8, 16, 32)
     anchors: int = 1
-    bins: int = 0
+    bins: int = 16
     width: int = 48
     depth: int = 1
     classic: bool = False
@@ -53,7 +52,7 @@ class Settings(BackboneSettings):
     epochs: int = 50
 
     def __post_init__(self) -> None:
-        require(self, anchors=(1, 32), width=(1, 4096), depth=(0, 16), mosaic=(0, 1))
+        require(self, picture_size=(0, 2**31), anchors=(1, 32), width=(1, 4096), depth=(0, 16), mosaic=(0, 1))
         if self.classic and len(self.strides) != 1:
             raise InputError(f"the classic form has a single grid, but strides is {list(self.strides)}")
         if self.bins:
@@ -94,6 +93,7 @@ PRESETS = {
         size=416,
         strides=(32,),
         anchors=5,
+        bins=0,
         width=256,
         classic=True,
         mosaic=0.0,
@@ -105,17 +105,17 @@ PRESETS = {
 
 
 class YOLO(SelfSizing, GridDetector):
-    """One pass of a network gives a box, its objectness and its class for each anchor in each grid cell.
+    """One pass of a network gives a box, its objectness and its class for each grid cell, or each anchor.
 
     Args:
         preset: "small" trains well on a CPU, "large" is for GPUs, and "paper" is the classic form. "default"
-            is "small" until `train` fits it to the data and the device.
+            is "small" until `train` fits its input to the objects.
         pretrained: True for the backbone's published weights, a file that holds them, or False.
         changes: Any of `Settings`.
     """
 
     kind = "yolo"
-    presets = PRESETS
+    settings: Settings
     network: Network
     anchors: Tensor
 
@@ -127,6 +127,8 @@ class YOLO(SelfSizing, GridDetector):
         pretrained: Pretrained = True,
         **changes: Any,
     ) -> None:
+        if changes.get("classic") or changes.get("anchors", 1) != 1:
+            changes = {"bins": 0} | changes
         settings = choose_settings(PRESETS, preset, pretrained, changes)
         super().__init__(classes, settings.input_format())
         self.settings = settings
@@ -136,7 +138,7 @@ class YOLO(SelfSizing, GridDetector):
         )
         self.network.to(memory_format=torch.channels_last)
         self.register_buffer("anchors", _first_anchors(settings))
-        self.leave_open(preset, pretrained, changes)
+        self.leave_open(preset, changes)
 
     @property
     def heads(self) -> list[Head]:
@@ -174,34 +176,12 @@ class YOLO(SelfSizing, GridDetector):
         steps = settings.gradient_stage(examples, self.loss_terms)
         return [steps] if settings.bins else [FitStage("anchors", self._fit_anchors), steps]
 
-    def choose_for(self, data: Dataset, on_gpu: bool, pixels: float = 0) -> dict[str, Any]:
-        """Also the anchor-free head, which learns exact boxes sooner."""
-        chosen = super().choose_for(data, on_gpu, pixels)
-        if "bins" in self.open_settings() and not on_gpu:
-            bins = _needed_bins(data, replace(self.settings, **chosen))
-            chosen |= {"bins": bins} if bins <= _MOST_FIRST_BINS else {}
-        elif self.settings.bins and "bins" not in self._given:  # An earlier training had other objects.
-            bins = _needed_bins(data, replace(self.settings, **chosen))
-            chosen |= {"bins": bins} if bins > self.settings.bins else {}
-        return chosen
-
-    def adopt(self, chosen: Mapping[str, Any]) -> None:
-        if "bins" not in self._given and 0 < self.settings.bins < chosen.get("bins", 0):
-            self.network.add_bins(self.settings.bins, chosen["bins"])
-            self.settings = replace(self.settings, bins=chosen["bins"])
-        super().adopt(chosen)
-
     def _fit_anchors(self, data: TrainingSet, budget: Budget) -> None:
         """A network that has already learnt its offsets keeps the anchors that they start from."""
         if torch.equal(self.anchors.cpu(), _first_anchors(self.settings)):
-            sizes = object_sizes(data.samples, self.input_format, budget.seed, self.settings.tile)
+            sizes = data.measurements.in_input(self.input_format, self.settings.tile)
             anchors = cluster_anchors(sizes, self.anchors[..., 0].numel(), budget.seed)
             self.anchors.copy_(anchors.view_as(self.anchors))
-
-
-def _needed_bins(data: Dataset, settings: Settings) -> int:
-    sides = object_sizes(data, settings.input_format(), tile=settings.tile).flatten().tolist()
-    return bins_for(min(max(sides, default=0), settings.size), settings.strides[-1])
 
 
 def _first_anchors(settings: Settings) -> Tensor:

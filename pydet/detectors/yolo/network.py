@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pydet.detectors.yolo.distribution_head import edge_prior, with_more_bins
+from pydet.detectors.yolo.distribution_head import edge_prior
 from pydet.nn import ConvBlock
 from pydet.nn.backbone import Backbone
 from pydet.nn.pyramid import top_down
@@ -47,17 +47,6 @@ class Network(nn.Module):
                 shrunk = F.interpolate(shrunk, coarse.shape[2:])
             maps[level + 1] = coarse + shrunk
         return [head(features) for head, features in zip(self.heads, maps, strict=True)]
-
-    def add_bins(self, old_bins: int, bins: int) -> None:
-        """Lets a trained anchor-free head reach farther. Its layers stay the same objects."""
-        for head in self.heads:
-            layer = list(head.children())[-1]
-            assert isinstance(layer, nn.Conv2d)
-            assert layer.bias is not None
-            weight, bias = with_more_bins(layer.weight.detach(), layer.bias.detach(), old_bins, bins)
-            layer.weight = nn.Parameter(weight, layer.weight.requires_grad)
-            layer.bias = nn.Parameter(bias, layer.bias.requires_grad)
-            layer.out_channels = len(bias)
 
 
 def _block(in_channels: int, out_channels: int, size: int, stride: int = 1) -> ConvBlock:

@@ -1,9 +1,8 @@
 """COCO's twelve metrics for one class, computed by faster-coco-eval."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 
 from pydet.engine.metrics.records import box_areas, stated_boxes
 
@@ -41,6 +40,8 @@ def coco_figures(
     Args:
         count_all: Whether to count more than COCO's 100 detections in a picture, in all figures but `ar100`.
     """
+    from faster_coco_eval import COCO, COCOeval_faster  # Here, as scripts/check_gpu.py does without it.
+
     ranks = _ranks_in_picture(detections)
     limits = [
         1,
@@ -54,7 +55,7 @@ def coco_figures(
     truth = _as_coco(images, objects, area=areas, iscrowd=objects["crowd"].astype(int))
     found = _as_coco(images, detections, area=box_areas(detections), score=detections["score"])
 
-    scorer = COCOeval_faster(truth, found, "bbox")
+    scorer = COCOeval_faster(COCO(truth), COCO(found), "bbox")
     scorer.params.maxDets = limits
     scorer.evaluate()
     scorer.accumulate()
@@ -80,7 +81,7 @@ def _ranks_in_picture(detections: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _as_coco(images: list[int], rows: np.ndarray, **more: np.ndarray) -> COCO:
+def _as_coco(images: list[int], rows: np.ndarray, **more: np.ndarray) -> dict[str, Any]:
     columns = {
         "id": np.arange(len(rows)) + 1,  # 0 would mean "unmatched"
         "image_id": rows["image"],
@@ -89,10 +90,8 @@ def _as_coco(images: list[int], rows: np.ndarray, **more: np.ndarray) -> COCO:
         **more,
     }
     values = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return COCO(
-        {
-            "images": [{"id": image} for image in images],
-            "categories": [{"id": _CATEGORY}],
-            "annotations": [dict(zip(columns, row, strict=True)) for row in values],
-        }
-    )
+    return {
+        "images": [{"id": image} for image in images],
+        "categories": [{"id": _CATEGORY}],
+        "annotations": [dict(zip(columns, row, strict=True)) for row in values],
+    }

@@ -14,15 +14,16 @@ import torch
 
 from pydet import defaults
 from pydet.data.dataset import Dataset
-from pydet.data.sequences import as_dataset
+from pydet.data.sequences import as_dataset, repeatable
 from pydet.data.splits import Scoring, Whole, for_scoring
-from pydet.detectors.base import Detector
 from pydet.engine import processes
 from pydet.engine.metrics.records import detection_rows, object_rows
 from pydet.engine.metrics.report import prepare_report, write_report
-from pydet.engine.metrics.scores import Evaluation, Scores, repeatable, score
+from pydet.engine.metrics.scores import Evaluation, Scores, score
 from pydet.errors import InputError
 from pydet.inference.limits import check_limits
+from pydet.inference.predictor import Predictor
+from pydet.media.likeness import count_alike
 from pydet.media.read_ahead import decoded_ahead, decoders_for
 from pydet.structures import Sample
 from pydet.structures.classes import match_classes
@@ -38,7 +39,7 @@ class _Outcome(NamedTuple):
 
 
 def evaluate(
-    model: Detector,
+    model: Predictor,
     data: Sequence[Any],
     *,
     split: str | None = None,
@@ -80,7 +81,7 @@ def evaluate(
     return replace(evaluation.scores, report=processes.from_first(page))
 
 
-def choose_pictures(model: Detector, data: Whole | Dataset, split: str | None) -> Scoring:
+def choose_pictures(model: Predictor, data: Whole | Dataset, split: str | None) -> Scoring:
     scoring = for_scoring(data, split, model.trained_on or ())
     is_whole = isinstance(data, Whole) or data.is_whole
     if model.trained_on is None and is_whole and not (split or scoring.data.split):
@@ -88,11 +89,24 @@ def choose_pictures(model: Detector, data: Whole | Dataset, split: str | None) -
             "the checkpoint does not record what it was trained on, so those pictures may be scored too",
             stacklevel=3,
         )
+    warn_of_likeness(model, scoring.data)
     return scoring
 
 
+def warn_of_likeness(model: Predictor, data: Dataset) -> None:
+    """Copies of training pictures have a warning of their own."""
+    identities = data.identities if model.trained_on_looks else ()
+    new = [look for own, _, look in identities if own not in (model.trained_on or ())]
+    if count := count_alike(new, model.trained_on_looks):
+        warnings.warn(
+            f"{count} of the {len(data)} pictures that are scored look like training pictures. If they are "
+            "frames of the same video, or copies that were saved again, the scores are too high",
+            stacklevel=4,
+        )
+
+
 def evaluate_as_given(
-    model: Detector,
+    model: Predictor,
     dataset: Dataset,
     left_out: int = 0,
     *,

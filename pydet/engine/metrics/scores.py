@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -10,11 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pydet.data.dataset import Dataset, Supply
-from pydet.data.sequences import seeded
+from pydet.data.dataset import Dataset
 from pydet.engine.metrics import coco, voc
 from pydet.engine.metrics.records import group_by, is_ignored
-from pydet.structures import Sample
 
 FIGURES = (*coco.FIGURES, *voc.FIGURES)
 
@@ -111,9 +108,3 @@ class Evaluation(NamedTuple):
     detections: np.ndarray
     names: dict[int, str]
     conf: float
-
-
-def repeatable(dataset: Dataset, index: int) -> Sample:
-    """The same sample each time, even from a user's dataset that augments."""
-    with nullcontext() if dataset.supply is Supply.STORED else seeded(index):
-        return dataset[index]

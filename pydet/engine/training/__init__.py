@@ -12,28 +12,38 @@ from typing import Any
 import torch
 
 from pydet.data.dataset import Dataset
-from pydet.data.hold_out import HoldOut, by_identity
+from pydet.data.hold_out import HoldOut, choose_held_out
 from pydet.data.sequences import as_dataset
 from pydet.data.splits import Division, Whole, for_training
 from pydet.data.training_set import TrainingSet
 from pydet.detectors import Detector
+from pydet.detectors.base import as_detector
+from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import GradientStage
 from pydet.engine import processes
+from pydet.engine.metrics.evaluation import warn_of_likeness
 from pydet.engine.metrics.report import write_report
 from pydet.engine.metrics.scores import Scores
-from pydet.engine.training import run_record
 from pydet.engine.training.batches import default_workers
 from pydet.engine.training.callbacks import AnyCallback, Callback, as_callbacks
 from pydet.engine.training.display import Display
 from pydet.engine.training.optimiser import DivergedError, precision_on
 from pydet.engine.training.own_augmentation import Augment, AugmentedSet
 from pydet.engine.training.plan import Plan
+from pydet.engine.training.resuming import EarlierRun, record_of
 from pydet.engine.training.run import Run
 from pydet.engine.training.run_folder import RunFolder
-from pydet.engine.training.sizing import settle_settings
+from pydet.engine.training.sizing import (
+    Input,
+    advice_on_the_network,
+    affordable_side,
+    check_visible,
+    choose_input,
+)
 from pydet.engine.training.tensorboard_log import TensorBoardLog, check_tensorboard
 from pydet.errors import InputError, cause_of
 from pydet.gpus import gpu_problem, has_gpu
+from pydet.inference.predictor import Predictor
 from pydet.structures.classes import match_classes
 
 
@@ -53,7 +63,7 @@ class Result:
 
 
 def train(
-    model: Detector,
+    model: Predictor,
     data: Sequence[Any] | Whole,
     val: Sequence[Any] | None = None,
     *,
@@ -100,6 +110,7 @@ def train(
         out: A folder for checkpoints, the log, plots and a report. Without it nothing is written.
         resume: Go on with the run in `out`, whose options are kept.
     """
+    model = as_detector(model, "trained")
     options = {
         "epochs": epochs,
         "minutes": minutes,
@@ -126,34 +137,37 @@ def train(
         folder = _as_folder(out) if out is not None and is_first else None
         with folder or nullcontext(), ExitStack() as logs:
             display = Display(shown=not quiet and is_first)
-            stored = processes.from_first(folder.take_over() if folder and resume else None)
-            plan = Plan(**(stored["plan"] if stored else {}) | given)
+            earlier = processes.from_first(EarlierRun.take_over(folder) if folder and resume else None)
+            plan = Plan(**(earlier.record["plan"] if earlier else {}) | given)
             torch.manual_seed(plan.seed)
 
-            holding_out = _hold_out_rule(model, plan, stored)
-            division = _divide(model, data, val, split, val_split, holding_out)
+            rule: HoldOut = partial(_hold_out, model, plan.hold_out, was_asked_for=hold_out is not None)
+            rule = earlier.hold_out if earlier and earlier.last else rule
+            division = _divide(model, data, val, split, val_split, rule, earlier)
             display.say(_describe(division))
             display.say(_describe_device(device, was_named))
             model.adapt_to(division.train)
-            chosen = settle_settings(model, division.train, plan, device, stored, display)
+            plain = TrainingSet(division.train)
+            _fit_input(model, plain, plan, device, earlier, display)
             scored = division.val if division.val.has_objects else None
             _check_patience(plan, model, scored)
-            plain = TrainingSet(division.train)
             augmented = plain if augment is None else _augmented(plain, augment, model)
-            record = run_record.record_of(plan, model, division, augment is not None) | {"chosen": chosen}
-            if stored:
-                run_record.check_same(record, stored, folder.path if folder else out)
+            record = record_of(plan, model, division, augment is not None)
+            if earlier:
+                earlier.check_same(record)
             elif folder:
-                folder.claim(record, [name for _, name in division.held_out.identities])
+                folder.claim(record, [identity.name for identity in division.held_out.identities])
 
-            shown = (fingerprint for fingerprint, _ in division.train.identities if fingerprint)
-            model.trained_on = (model.trained_on or frozenset()).union(shown)
+            fingerprints, _, looks = zip(*division.train.identities, strict=True)
+            model.trained_on = (model.trained_on or frozenset()).union(filter(None, fingerprints))
+            model.trained_on_looks = model.trained_on_looks.union(filter(None, looks))
+            if scored and is_first:
+                warn_of_likeness(model, scored)
             model.to(device).train()
             workers = default_workers(device) if workers is None else workers
             run = Run(model, plain, augmented, scored, plan, folder, display, workers)
-            last, best = processes.from_first(folder.reopen() if folder and resume else (None, None))
-            if last is not None:
-                run.restore(last, best)
+            if earlier and earlier.last:
+                run.restore(earlier.last, earlier.best)
                 display.say("The run had already finished." if run.has_finished else "Resuming.")
             if tensorboard and folder:
                 listeners.insert(0, logs.enter_context(TensorBoardLog(folder.tensorboard)))
@@ -179,10 +193,46 @@ def _as_folder(out: str | PathLike[str] | RunFolder) -> RunFolder:
     return out if isinstance(out, RunFolder) else RunFolder(Path(out))
 
 
-def _hold_out_rule(model: Detector, plan: Plan, stored: run_record.Record | None) -> HoldOut:
-    if stored and run_record.is_of_first_release(stored):
-        return partial(run_record.held_out_by_first_release, plan=plan)
-    return partial(by_identity, fraction=plan.hold_out, trained_on=model.trained_on or ())
+def _hold_out(model: Detector, share: float, data: Dataset, was_asked_for: bool) -> set[int]:
+    trained_on = model.trained_on or ()
+    if (held := choose_held_out(data, share, trained_on)) or not was_asked_for:
+        return held
+    if held := choose_held_out(data, share, trained_on, keeps_classes=False):
+        warnings.warn(
+            "the hold-out that was asked for takes the only photo of some classes, so those are not learnt; "
+            "to train on every class, leave the option out",
+            stacklevel=1,
+        )
+    return held
+
+
+def _fit_input(
+    model: Detector,
+    data: TrainingSet,
+    plan: Plan,
+    device: torch.device,
+    earlier: EarlierRun | None,
+    display: Display,
+) -> None:
+    """A resumed run keeps its first choice, on whatever machine it goes on."""
+    if isinstance(model, SelfSizing):
+        before, on_gpu = vars(model.settings), device.type == "cuda"
+        affordable = affordable_side(plan, device, len(data) * before["epochs"])
+        if earlier:
+            chosen = {
+                name: earlier.record["model"]["config"].get(name, before[name])
+                for name in model.open_settings
+            }
+        else:
+            start = Input(model.input_format, before.get("crop", 0), model.tile)
+            chosen = choose_input(data.measurements, start, model.open_settings, on_gpu, affordable)
+        model.adopt(chosen := processes.from_first(chosen))
+        if changed := [f"{name} {value}" for name, value in chosen.items() if value != before[name]]:
+            display.say(f"Chosen for these objects, this budget and this device: {', '.join(changed)}.")
+        if advice := advice_on_the_network(model, on_gpu, affordable):
+            display.say(advice)
+    if model.finds_boxes and not earlier:
+        check_visible(model, data.measurements)
 
 
 def _divide(
@@ -192,6 +242,7 @@ def _divide(
     split: str | None,
     val_split: str | None,
     hold_out: HoldOut,
+    earlier: EarlierRun | None,
 ) -> Division:
     """In the model's classes."""
     source = data if isinstance(data, Whole) else as_dataset(data, model.classes)
@@ -199,7 +250,7 @@ def _divide(
     train, scored, held_out = for_training(
         source, offered, split, val_split, model.trained_on or (), hold_out
     )
-    train = model.aligned(_in_model_classes(train, model))
+    train = model.aligned(_in_model_classes(earlier.own_pictures(train) if earlier else train, model))
     if not train.has_objects:
         raise InputError("there are no labelled objects to train on")
     if sorted(scored.keypoint_names) == sorted(train.keypoint_names):

@@ -17,12 +17,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from pydet.data.dataset import Supply
+from pydet.data.picture_cache import RECENT_PICTURES
 from pydet.data.sequences import seeded
-from pydet.data.training_set import Draw, TrainingSet
+from pydet.data.training_set import TrainingSet
 from pydet.detectors.stages import Examples
 from pydet.engine import processes
 from pydet.inference.pipeline import stacked
 from pydet.structures import Targets
+from pydet.transforms.augmentation import Draw
 from pydet.transforms.colour import draw_jitter, jittered
 
 _SHARED_MEMORY = Path("/dev/shm")
@@ -78,6 +80,7 @@ class Batches:
         colour: The strength of the colour jitter.
         seed: The run's seed and the stage's number.
         turns: Which of a step's pictures are this process's.
+        in_a_row: A few pictures take turns until each has had so many, and then the next few.
         shared_bytes: The largest batch for which shared memory has room.
     """
 
@@ -87,6 +90,7 @@ class Batches:
     size: int
     seed: tuple[int, int]
     turns: range
+    in_a_row: int = 1
     shared_bytes: int = 0
 
     def __getitem__(self, step_and_progress: tuple[int, float]) -> Batch:
@@ -94,7 +98,7 @@ class Batches:
         samples, jitters = [], []
         for turn in self.turns:
             epoch, place = divmod(step * self.size + turn, len(self.data))
-            picture = int(_shuffled(len(self.data), (*self.seed, epoch))[place])
+            picture = self._picture_of(step * self.size + turn)
             rng = np.random.default_rng([*self.seed, epoch, place, 1])
             with self._seeded_for_users_code(epoch, place):
                 examples = self.examples(self.data, Draw(picture, rng, progress))
@@ -103,6 +107,11 @@ class Batches:
         images = stacked([sample.image for sample in samples])
         may_share = images.nbytes <= self.shared_bytes
         return Batch(images, torch.from_numpy(np.array(jitters, np.float32)), Targets.of(samples), may_share)
+
+    def _picture_of(self, turn: int) -> int:
+        visit = turn // (RECENT_PICTURES * self.in_a_row) * RECENT_PICTURES + turn % RECENT_PICTURES
+        epoch, place = divmod(visit, len(self.data))
+        return int(_shuffled(len(self.data), (*self.seed, epoch))[place])
 
     def _seeded_for_users_code(self, epoch: int, place: int) -> AbstractContextManager[None]:
         if self.data.supply is Supply.STORED:

@@ -74,6 +74,7 @@ class Run:
     def restore(self, last: Checkpoint, best: Checkpoint | None) -> None:
         self.model.load_state_dict(last.weights)
         self.model.trained_on = (self.model.trained_on or frozenset()) | (last.trained_on or frozenset())
+        self.model.trained_on_looks |= last.trained_on_looks
         self.position = Position(**last.header["training"])
         self.best = best.weights if best else None
         for name, value in last.training.items():
@@ -136,6 +137,7 @@ class Run:
         scored = len(self.val) if self.val and stage.validated else 0
         with seeded(self._seed()):
             self._epoch_turns = stage.turns_in_an_epoch(self.data)
+            in_a_row = stage.turns_in_a_row(self.data)
         schedule = Schedule(
             self._epoch_turns, scored, size, epochs, seconds, position.stage_start, self._clock.read()
         )
@@ -146,7 +148,7 @@ class Run:
         # torch.manual_seed takes most of a millisecond to note a seed for devices that are not in use.
         seed_step = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
         seed = self.plan.seed, position.stage
-        batches = Batches(self.augmented, stage.examples, stage.colour, size, seed, own_turns(size))
+        batches = Batches(self.augmented, stage.examples, stage.colour, size, seed, own_turns(size), in_a_row)
         for images, targets in batches.stream(position.step, schedule.progress, self.workers, self.device):
             seed_step(self._seed(position.step, processes.rank()))
             optimiser.step(images, targets, position.step, min(1, schedule.progress(position.step)))
@@ -193,8 +195,12 @@ class Run:
 
     def _call(self, event: str) -> None:
         self._state.step = self.position.total_steps
+        in_training = [module for module in self.model.modules() if module.training]
         if self._callbacks.call(event):
             self._stop("a callback asked for it")
+        if not self.model.training:  # People call `eval` before they look at a prediction.
+            for module in in_training:
+                module.training = True
 
     def _stop(self, reason: str) -> None:
         if not (self.position.stopped or self.has_finished):

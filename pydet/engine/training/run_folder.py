@@ -7,14 +7,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pydet.engine.metrics.report import PAGE
 from pydet.errors import InputError, printable
-from pydet.files import PARTIAL_FILES, replacing
-from pydet.zoo.checkpoints import Checkpoint, read_checkpoint
+from pydet.files import PARTIAL_FILES, numbered, replacing
 
 _RECORD = "run.json"
 _RECORD_START = b'{\n "plan"'
@@ -105,41 +103,21 @@ class RunFolder:
             partial.write_text(json.dumps({**record, "command": self.command}, indent=1) + "\n", "utf-8")
         self.held_out.unlink(missing_ok=True)
         if held_out:
-            names = (f"sample {name}" if isinstance(name, int) else str(name) for name in held_out)
             with replacing(self.held_out) as partial:
-                partial.write_text("".join(f"{printable(name)}\n" for name in names), "utf-8")
+                partial.write_text("".join(f"{listed_name(name)}\n" for name in held_out), "utf-8")
 
     def _make_next(self) -> None:
-        first = self.path
-        first.parent.mkdir(parents=True, exist_ok=True)
-        for number in count(2):
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        for path in numbered(self.path):
             with suppress(FileExistsError):
-                self.path.mkdir()  # Of two runs that try at once, one fails.
+                path.mkdir()  # Of two runs that try at once, one fails.
                 self.numbered = False
-                return
-            self._move_to(first.with_name(f"{first.name}-{number}"))
+                return self._move_to(path)
 
-    def take_over(self) -> dict[str, Any]:
-        """Gives the record of the run that is to be resumed."""
-        if not self.record.exists():
-            raise InputError(f"{self.path}: holds no run to resume")
+    def take_over(self) -> None:
         self._take_lock()
-        try:
-            record = json.loads(self.record.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{self.record}: damaged ({error})") from error
-        if not (isinstance(record, dict) and record.keys() >= {"plan", "model", "data"}):
-            raise InputError(f"{self.record}: is not the record of a run")
-        return record
-
-    def reopen(self) -> tuple[Checkpoint | None, Checkpoint | None]:
-        """The last and the best checkpoint, where the run got as far as those."""
         for leftover in self.path.glob(PARTIAL_FILES):
             leftover.unlink()
-        last, best = (read_checkpoint(file) if file.exists() else None for file in (self.last, self.best))
-        if last is not None and "training" not in last.header:
-            raise InputError(f"{self.last}: holds weights alone, and no training to resume")
-        return last, best
 
     def write_metrics(self, history: Sequence[Mapping[str, Any]]) -> None:
         columns = list(dict.fromkeys(name for row in history for name in row))
@@ -147,3 +125,8 @@ class RunFolder:
             writer = csv.DictWriter(file, columns)
             writer.writeheader()
             writer.writerows(history)
+
+
+def listed_name(name: Path | int) -> str:
+    """A picture's line in held-out.txt."""
+    return printable(f"sample {name}" if isinstance(name, int) else str(name))

@@ -4,13 +4,13 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from pydet.errors import InputError
 from pydet.media.video.camera import Newest
+from pydet.structures.detections import Frame
 
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".dv", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"}
@@ -19,24 +19,6 @@ VIDEO_SUFFIXES = frozenset(
 )
 
 _CAMERA = re.compile(r"(?:camera:|/dev/video)([0-9]+)")
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """One frame of a video. `stream` returns it as the `frame` of each result.
-
-    Attributes:
-        image: The pixels, as a uint8 array `[H,W,3]` in RGB order. They are rotated and scaled as a video
-            player would show them.
-        number: The index of the frame in the video, starting at 0. Skipped frames are counted too.
-        time: The time since the first frame, in seconds.
-        duration: The duration in seconds, including the skipped frames that follow this one.
-    """
-
-    image: np.ndarray = field(repr=False)
-    number: int
-    time: float
-    duration: float
 
 
 def is_video(source: object) -> bool:

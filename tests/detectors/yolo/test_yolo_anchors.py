@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pydet import InputError, Sample
-from pydet.data.training_set import object_sizes
+from pydet.data.measurements import measure
 from pydet.detectors.yolo.anchors import cluster_anchors, mean_best_iou, shape_iou
 from pydet.transforms.resizing import InputFormat
 
@@ -34,4 +34,4 @@ def test_no_objects():
 
 def test_sizes_are_in_the_networks_pixels_and_leave_out_crowds():
     sample = Sample(torch.zeros(3, 50, 200), [[10, 10, 30, 20], [0, 0, 99, 9]], [0, 0], crowd=[False, True])
-    assert object_sizes([sample], InputFormat((100, 100))).tolist() == [[10, 20]]
+    assert measure([sample]).in_input(InputFormat((100, 100))).tolist() == [[10, 20]]

@@ -8,7 +8,9 @@ import torch
 from PIL import Image
 from tiny_detectors import CLASSES, shapes, tiny
 
+import pydet
 from pydet import YOLO
+from pydet.data import training_set
 from pydet.data.picture_cache import CachedPicture, PictureCache
 from pydet.data.training_set import TrainingSet
 from pydet.engine.training import batches as batching
@@ -56,17 +58,32 @@ def test_what_a_worker_decodes_is_cached_for_all():
         assert np.array_equal(data.cache.get(index, batches.examples.max_side).pixels, sample.image)
 
 
-def test_the_cache_keeps_to_its_budget():
-    cache, pixels = PictureCache(3, budget=2 * 48), np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
-    for index in range(3):
-        cache.put(index, 64, CachedPicture(pixels + index, (8, 8)))
-    assert np.array_equal(cache.get(1, 64).pixels, pixels + 1)
-    assert (cache.get(0, 64).original_size, cache.get(2, 64), cache.get(0, 32)) == ((8, 8), None, None)
+def filled(cache, count):
+    for index in range(count):
+        cache.put(index, 64, CachedPicture(np.full((4, 4, 3), index, np.uint8), (8, 8)))
+    return {index: found.pixels.max() for index in range(count) if (found := cache.get(index, 64))}
+
+
+def test_the_cache_keeps_the_first_pictures_that_fit_and_the_last_four():
+    cache = PictureCache(9, budget=2 * 48)
+    assert filled(cache, 9) == {index: index for index in (0, 1, 5, 6, 7, 8)}
+    assert (cache.get(0, 64).original_size, cache.get(0, 32)) == ((8, 8), None)
     cache.sharers = 2  # Workers that are not forked get a part of the budget each.
-    part = pickle.loads(pickle.dumps(cache))
-    for index in range(2):
-        part.put(index, 64, CachedPicture(pixels, (8, 8)))
-    assert [part.get(index, 64) is None for index in range(2)] == [False, True]
+    assert list(filled(pickle.loads(pickle.dumps(cache)), 9)) == [0, 5, 6, 7, 8]
+    assert filled(PictureCache(9, budget=0), 9) == {}
+
+
+@pytest.mark.parametrize("photos", [2, 50])
+def test_tiles_decode_each_photo_once_an_epoch_even_beyond_the_cache(photos, monkeypatch):
+    decoded, read = [], training_set.read_reduced
+    monkeypatch.setattr(training_set, "CACHE_BYTES", 3 * 3 * 640**2)
+    monkeypatch.setattr(training_set, "read_reduced", lambda *given: decoded.append(1) or read(*given))
+    data = TrainingSet([pydet.Sample(np.zeros((640, 640, 3), np.uint8), [[9, 9, 20, 20]], [0])] * photos)
+    (stage,) = pydet.YOLO(["dot"], pretrained=False, backbone="test_resnet", size=64, tile=128).stages()
+    batches = Batches(data, stage.examples, 0, 4, (0, 0), range(4), stage.turns_in_a_row(data))
+    for step in range(50):
+        batches[step, 0.0]
+    assert len(decoded) == min(photos, 50 * 4 // (640 // 128) ** 2)
 
 
 @pytest.mark.parametrize("orientation", [1, 6])

@@ -46,7 +46,6 @@ def test_callbacks_see_the_run_and_do_not_change_it():
     result = train(watched, callbacks=[recorder, lambda state: rows.append(state.row)])
     assert recorder.events == [
         "start",
-        ("anchors", False, False),
         *((1, 0.25, True), (2, 0.5, True), ("network", True, False)),
         *((3, 0.75, True), (4, 1, True), ("network", True, False)),
         "end",
@@ -61,8 +60,8 @@ def test_callbacks_see_the_run_and_do_not_change_it():
     ("kind", "event", "step", "stages"),
     [
         ("yolo", "on_start", 0, ["network"]),
-        ("yolo", "on_step", 1, ["anchors", "network"]),
-        ("yolo", "on_report", 2, ["anchors", "network"]),
+        ("yolo", "on_step", 1, ["network"]),
+        ("yolo", "on_report", 2, ["network"]),
         ("rcnn", "on_step", 1, ["proposals", "fine-tuning", "SVMs", "box regressors"]),
         ("sliding-window", "on_step", 1, ["window sizes", "classifier", "classifier again"]),
     ],
@@ -88,7 +87,16 @@ def test_a_stop_at_a_report_without_scores_is_still_scored():
     result = pydet.train(
         tiny("yolo"), DATA, shapes(4, (1, 2)), epochs=9, batch=4, workers=0, callbacks=[stop]
     )
-    assert [("loss" in row, "val ap" in row) for row in result.history[1:]] == [(True, False), (False, True)]
+    assert [("loss" in row, "val ap" in row) for row in result.history] == [(True, False), (False, True)]
+
+
+@pytest.mark.parametrize("event", ["on_start", "on_step"])
+def test_a_callback_that_calls_eval_changes_nothing(event):
+    watched, alone, look = tiny("yolo"), tiny("yolo"), pydet.Callback()
+    setattr(look, event, lambda state: state.model.eval())
+    train(watched, callbacks=[look])
+    train(alone)
+    assert_same_weights(watched, alone)
 
 
 def scripted(scores):
@@ -124,7 +132,7 @@ def test_patience_counts_from_the_best_validation_and_survives_interruptions(tmp
             break
         except KeyboardInterrupt:
             options = {}
-    assert (turn, result.history[-1]["epoch"], result.stopped_early) == (7, 6, True)
+    assert (turn, result.history[-1]["epoch"], result.stopped_early) == (6, 6, True)
     assert_same_weights(whole, model)
 
 

@@ -1,4 +1,4 @@
-"""Training fits a new model to its data and device, and keeps what the user set."""
+"""Training fits a new model's input to its data, keeps what the user set, and changes no layer."""
 
 import json
 from unittest.mock import Mock
@@ -6,16 +6,17 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageDraw
 from tiny_detectors import assert_same_detections, tiny
 
 import pydet
 from pydet.cli import main
+from pydet.data.measurements import measure
 from pydet.data.sequences import as_dataset
-from pydet.data.training_set import Draw, TrainingSet
+from pydet.data.training_set import TrainingSet
 from pydet.engine.training.plan import Plan
-from pydet.engine.training.sizing import affordable_pixels
-from pydet.nn import backbone
-from pydet.transforms.augmentation import Augmentation
+from pydet.engine.training.sizing import Input, advice_on_the_network, affordable_side, choose_input
+from pydet.transforms.augmentation import Augmentation, Draw
 from pydet.transforms.resizing import InputFormat
 
 
@@ -36,8 +37,18 @@ def new(kind="YOLO", *preset, **changes):
     return getattr(pydet, kind)(["dot"], *preset, pretrained=False, **changes)
 
 
-ANCHOR_FREE = {"bins": 16}
-CHEAPER = {"crop": 256, "strides": [8, 16]}
+def choice(model, data, on_gpu=False, affordable=0):
+    """The settings that would change, without the size of the pictures."""
+    start = Input(model.input_format, getattr(model.settings, "crop", 0), model.tile)
+    chosen = choose_input(measure(data), start, model.open_settings - {"picture_size"}, on_gpu, affordable)
+    return {name: value for name, value in chosen.items() if value != getattr(model.settings, name)}
+
+
+def boxes_in(size, *kinds):
+    """Two pictures with so many objects of each class, given as (count, width, height)."""
+    boxes = [[0, 0, width, height] for count, width, height in kinds for _ in range(count)]
+    labels = [label for label, (count, _, _) in enumerate(kinds) for _ in range(count)]
+    return [pydet.Sample("never opened", boxes, labels, size=size)] * 2
 
 
 @pytest.mark.parametrize(
@@ -45,37 +56,53 @@ CHEAPER = {"crop": 256, "strides": [8, 16]}
     [
         (dots(640, 80), {}),
         (dots(200, 6), {}),  # A larger input would show no more.
-        (dots(640, 36), {"size": 640, **CHEAPER}),
-        (dots(480, 12), {"size": 480, **CHEAPER}),
+        (dots(640, 36), {"size": 640, "crop": 256}),
+        (dots(480, 12), {"size": 480, "crop": 256}),
         (dots(640, 36, extra=[[0, 0, 500, 400]]), {"size": 640}),
-        (dots(2560, 72), {"size": 640, **CHEAPER}),
-        (dots(2560, 54), {"size": 640, "tile": 960, **CHEAPER}),
-        (dots(2560, 8), {"size": 640, "tile": 640, **CHEAPER}),
+        (dots(2560, 72), {"size": 640, "crop": 256}),
+        (dots(2560, 54), {"size": 640, "tile": 960, "crop": 256}),
+        (dots(2560, 8), {"size": 640, "tile": 640, "crop": 256}),
     ],
 )
 def test_smaller_objects_get_a_larger_input_and_then_tiles(data, chosen):
-    assert new().choose_for(data, on_gpu=False) == chosen | ANCHOR_FREE
+    assert choice(new(), data) == chosen
+
+
+@pytest.mark.parametrize(
+    ("data", "chosen"),
+    [
+        (boxes_in((640, 640), (120, 16, 16), (1, 560, 560)), {"size": 640}),  # No crop cuts the rare class.
+        (boxes_in((640, 640), (120, 100, 100), (1, 16, 16)), {"size": 480}),
+        (boxes_in((4000, 4000), (120, 500, 500), (1, 30, 30)), {"size": 640, "tile": 1600}),
+        (boxes_in((640, 640), (9, 400, 12)), {"size": 640}),
+        (boxes_in((400, 8000), (30, 60, 60)), {"size": 640, "crop": 256, "tile": 3200}),
+        (boxes_in((8000, 400), (30, 60, 60)), {"size": 640, "crop": 256, "tile": 3200}),
+        (boxes_in((640, 640), (120, 100, 100), (1, 60, 30)), {}),
+    ],
+)
+def test_every_class_and_both_sides_count(data, chosen):
+    assert choice(new(), data) == chosen
+
+
+def test_a_rare_class_is_measured_in_a_large_dataset():
+    data = boxes_in((640, 640), (1000, 100, 100)) * 100 + boxes_in((640, 640), (0, 0, 0), (1, 9, 9))[:1]
+    measured = measure(data)
+    assert (len(measured.pictures) < 30, measured.labels.unique().tolist()) == (True, [0, 1])
 
 
 @pytest.mark.parametrize(
     ("arguments", "changes", "chosen"),
     [
-        (["YOLO"], {"size": 256}, {"tile": 512, **ANCHOR_FREE}),
-        (["YOLO"], {"tile": 0}, {"size": 640, **CHEAPER, **ANCHOR_FREE}),
-        (["YOLO"], {"tile": 640}, ANCHOR_FREE),
-        (["YOLO"], {"tile": 640, "bins": 0}, {}),
+        (["YOLO"], {"size": 256}, {"tile": 512}),
+        (["YOLO"], {"tile": 0}, {"size": 640, "crop": 256}),
+        (["YOLO"], {"tile": 640}, {}),
         (["YOLO"], {"width": 32, "crop": 0}, {"size": 640}),
         (["YOLO", "small"], {}, {"tile": 640}),
         (["FasterRCNN"], {}, {"tile": 640}),
     ],
 )
 def test_what_the_user_sets_is_kept(arguments, changes, chosen):
-    assert new(*arguments, **changes).choose_for(dots(2560, 72), on_gpu=False) == chosen
-
-
-def pixels_for(data, side):
-    """A budget in which the default 50 epochs can show each picture at this side."""
-    return 50 * len(data) * side**2
+    assert choice(new(*arguments, **changes), dots(2560, 72)) == chosen
 
 
 @pytest.mark.parametrize(
@@ -85,135 +112,72 @@ def pixels_for(data, side):
         (dots(640, 80), 420, {"size": 416}),
         (dots(640, 80), 5000, {"size": 512}),  # Its objects then have 64 pixels.
         (dots(384, 48), 5000, {"size": 384}),
-        (dots(640, 36), 200, {"size": 640, **CHEAPER}),
-        (dots(2560, 96), 700, {"size": 640, **CHEAPER}),
-        (dots(2560, 96), 1280, {"size": 640, "tile": 1280, **CHEAPER}),
+        (dots(640, 36), 200, {"size": 640, "crop": 256}),
+        (dots(2560, 96), 700, {"size": 640, "crop": 256}),
+        (dots(2560, 96), 1280, {"size": 640, "tile": 1280, "crop": 256}),
     ],
 )
 def test_spare_time_goes_into_detail(data, affordable, chosen):
-    assert new().choose_for(data, False, pixels_for(data, affordable)) == chosen | ANCHOR_FREE
-
-
-def test_spare_time_goes_into_a_larger_backbone_if_the_objects_are_large(monkeypatch):
-    create, data, larger = backbone._create, dots(640, 200), "mobilenetv3_large_100.ra_in1k"
-    monkeypatch.setattr(backbone, "_create", lambda name, options, _: create(name, options, False))
-    model, long = pydet.YOLO(["dot"]), pixels_for(data, 500)
-    assert model.choose_for(data, False, pixels_for(data, 400)) == ANCHOR_FREE
-    for kept in (
-        new(),
-        pydet.YOLO(["dot"], size=320),
-        pydet.YOLO(["dot"], width=32),
-        pydet.FasterRCNN(["dot"]),
-    ):
-        assert "backbone" not in kept.choose_for(data, False, long)
-    with monkeypatch.context() as offline:
-        offline.setattr(backbone, "_create", Mock(side_effect=pydet.InputError("could not be fetched")))
-        assert model.choose_for(data, False, long) == ANCHOR_FREE
-    model.adopt(model.choose_for(data, False, long))
-    assert model.settings.backbone == model.network.backbone.name == larger
-
-
-@pytest.mark.parametrize(("longest", "bins"), [(440, 16), (460, 17), (640, 22)])
-def test_the_bins_reach_the_edges_of_the_longest_object(longest, bins):
-    chosen = new().choose_for(dots(640, 12, objects=120, extra=[[0, 0, longest, 30]]), on_gpu=False)
-    assert (chosen["strides"], chosen["bins"]) == ([8, 16], bins)
+    assert choice(new(), data, affordable=affordable) == chosen
 
 
 def test_only_a_budget_of_time_on_a_cpu_can_have_time_to_spare():
     cpu, gpu = torch.device("cpu"), torch.device("cuda")
-    assert affordable_pixels(Plan(minutes=20), cpu) == 2 * affordable_pixels(Plan(minutes=10), cpu) > 0
-    assert affordable_pixels(Plan(), cpu) == affordable_pixels(Plan(minutes=10, epochs=5), cpu) == 0
-    assert affordable_pixels(Plan(minutes=10), gpu) == 0
+    assert affordable_side(Plan(minutes=40), cpu, 9) == 2 * affordable_side(Plan(minutes=10), cpu, 9) > 0
+    assert affordable_side(Plan(), cpu, 9) == affordable_side(Plan(minutes=10, epochs=5), cpu, 9) == 0
+    assert affordable_side(Plan(minutes=10), gpu, 9) == 0
 
 
-def test_a_gpu_gets_the_large_model_with_the_users_settings():
-    model = new(batch=3)
-    model.adopt(model.choose_for(dots(640, 80), on_gpu=True))
-    assert (model.settings.backbone, model.settings.batch) == ("resnet50.a1_in1k", 3)
-    assert model(torch.zeros(1, 3, 64, 64))[0].shape == (1, 6, 8, 8)
-    assert new("YOLO", "small").choose_for(dots(640, 80), on_gpu=True) == {}
+def test_a_larger_network_is_only_suggested():
+    assert choice(new(), dots(2560, 72), on_gpu=True) == {"size": 1280}
+    assert "--preset large" in advice_on_the_network(new(), True, 0)
+    assert "--backbone" in advice_on_the_network(new(), False, 500)
+    assert advice_on_the_network(new(), False, 400) is advice_on_the_network(tiny("yolo"), True, 500) is None
 
 
-def test_the_seed_at_construction_decides_the_weights_of_a_rebuilt_network():
-    def first_weights(at_construction, later):
-        torch.manual_seed(at_construction)
-        model = new()
-        torch.manual_seed(later)
-        model.adopt(ANCHOR_FREE)
-        return model.network.heads[0][-1].weight
-
-    assert torch.equal(first_weights(1, 0), first_weights(1, 5))
-    assert not torch.equal(first_weights(1, 0), first_weights(2, 0))
+def test_training_keeps_the_network_that_it_was_given():
+    model, hook = new(batch=4), Mock(return_value=None)
+    model.network.heads[2].register_forward_hook(hook)
+    before = list(model.parameters())
+    pydet.train(model, dots(384, 16), epochs=1, hold_out=0, workers=0, quiet=True)
+    assert (model.settings.size, model.settings.crop, hook.called) == (384, 256, True)
+    assert list(map(id, model.parameters())) == list(map(id, before))
+    new().load_state_dict(model.state_dict())
 
 
-def test_weights_that_were_loaded_frozen_or_saved_keep_their_network(tmp_path):
-    loaded, frozen, data = new(), new(), dots(640, 36)
-    loaded.load_state_dict(new().state_dict())
-    frozen.network.backbone.requires_grad_(False)
-    pydet.save(new(), tmp_path / "m.safetensors")
-    for model in loaded, frozen, pydet.load(tmp_path / "m.safetensors"):
-        assert model.choose_for(data, on_gpu=True) == {}
+def test_fine_tuning_changes_only_crops_that_would_cut_the_objects(tmp_path):
+    model, long = new(), dots(640, 36, extra=[[0, 0, 640, 400]])
+    model.adopt({"size": 640, "crop": 256})
+    pydet.save(model, tmp_path / "m.safetensors")
+    for trained in model, pydet.load(tmp_path / "m.safetensors"):
+        assert choice(trained, dots(2560, 8)) == {}
+        assert choice(trained, long, on_gpu=True) == {"crop": 0}
+        assert choice(trained.with_settings({"crop": 128}), long) == {}
 
 
-def on_module(model, hook):
-    model.network.heads[2].register_forward_hook(lambda *_: hook() and None)
+def scattered_dots(seed, side):
+    rng = np.random.default_rng(seed)
+    image = Image.fromarray(rng.integers(40, 70, (side // 8, side // 8, 3), np.uint8)).resize((side, side))
+    spots = rng.permutation([(x, y) for x in range(0, side - 24, 24) for y in range(0, side - 24, 24)])
+    corners = spots[: len(spots) // 3] + rng.integers(12, size=(len(spots) // 3, 2))
+    for x, y in corners.tolist():
+        ImageDraw.Draw(image).ellipse([x, y, x + 12, y + 12], "yellow")
+    return pydet.Sample(image, np.hstack([corners, corners + 12]), [0] * len(corners))
 
 
-def on_model(model, hook):
-    model.register_forward_pre_hook(lambda *_: hook() and None)
-
-
-def on_weights(model, hook):
-    next(model.parameters()).register_hook(lambda _: hook() and None)
-
-
-def as_layer(model, hook):
-    class Spy(torch.nn.Module):
-        def forward(self, maps):
-            return hook() and maps
-
-    model.network.laterals[0] = torch.nn.Sequential(model.network.laterals[0], Spy())
-
-
-@pytest.mark.parametrize("attach", [on_module, on_model, on_weights, as_layer])
-def test_what_the_user_added_to_a_new_model_takes_part_in_its_training(attach):
-    model, hook = new(batch=4), Mock()
-    attach(model, hook)
-    pydet.train(model, dots(384, 16), epochs=1, hold_out=0, workers=0, out=None, quiet=True)
-    assert hook.called
-    assert (model.settings.size, model.settings.crop) == (384, 256)
-
-
-def test_a_resumed_choice_does_not_discard_hooks():
-    model = new()
-    on_module(model, Mock())
-    with pytest.raises(pydet.InputError, match="on_start"):
-        model.adopt(ANCHOR_FREE)
-
-
-@pytest.fixture
-def for_small_objects(tmp_path):
-    model = new()
-    model.adopt({"size": 640, **CHEAPER, **ANCHOR_FREE})
-    pydet.save(model, tmp_path / "small.safetensors")
-    return model.eval(), pydet.load(tmp_path / "small.safetensors")
-
-
-def test_fine_tuning_on_longer_objects_adds_bins_and_stops_cropping(for_small_objects):
-    image = torch.rand(1, 3, 64, 64)
-    for model in for_small_objects:
-        assert model.choose_for(dots(640, 36), on_gpu=False) == {}
-        boxes, scores = model.candidates(image)
-        model.adopt(model.choose_for(dots(640, 36, extra=[[0, 0, 640, 400]]), on_gpu=True))
-        assert (model.settings.bins, model.settings.crop) == (22, 0)
-        torch.testing.assert_close(model.candidates(image)[0], boxes, rtol=0, atol=0.1)
-        torch.testing.assert_close(model.candidates(image)[1], scores)
-        assert model.with_classes(["dot", "dash"]).settings.bins == 22
-
-
-def test_fine_tuning_keeps_the_bins_and_crop_that_the_user_gave(for_small_objects):
-    model = for_small_objects[1].with_settings({"bins": 16, "crop": 128})
-    assert model.choose_for(dots(640, 500, objects=1), on_gpu=False) == {}
+@pytest.mark.slow
+def test_a_tiled_model_finds_its_objects_in_a_larger_area_and_with_more_pixels():
+    model, same = tiny("yolo", ["dot"]), scattered_dots(9, 192)
+    pydet.train(model, [scattered_dots(seed, 192) for seed in range(4)], epochs=25, hold_out=0, workers=0)
+    finer, both = (
+        pydet.Sample(one.image.resize((by * one.image.width,) * 2), by * one.boxes, one.labels)
+        for one, by in [(same, 3), (scattered_dots(10, 384), 2)]
+    )
+    assert model.tile
+    assert (
+        min(pydet.evaluate(model, [one])["ap50"] for one in (same, finer, both, scattered_dots(11, 576)))
+        > 0.8
+    )
 
 
 def test_the_choice_is_printed_stored_and_resumed_to_the_same_weights(tmp_path, capsys):
@@ -231,7 +195,7 @@ def test_the_choice_is_printed_stored_and_resumed_to_the_same_weights(tmp_path, 
         return model
 
     whole = trained("whole")
-    assert "size 384, crop 256, strides [8, 16], bins 16" in " ".join("".join(capsys.readouterr()).split())
+    assert "size 384, crop 256." in " ".join("".join(capsys.readouterr()).split())
     assert pydet.load(tmp_path / "whole/best.safetensors").settings == whole.settings
     with pytest.raises(KeyboardInterrupt):
         trained("parts", callbacks=[Interruption()])
@@ -249,7 +213,7 @@ def test_predict_val_and_export_follow_a_model_that_was_trained_on_tiles(tmp_pat
     tiled = loaded.predict(image, conf=0.002, tile=64)[0]
     assert_same_detections(loaded.predict(image, conf=0.002)[0], tiled)
     assert len(loaded.predict(image, conf=0.002, tile=0)[0]) < len(tiled)
-    assert loaded.optimize().tile == 64
+    assert (loaded.optimize().tile, loaded.optimize().picture_size) == (64, 200)
     if kind == "yolo":
         pydet.export(loaded, tmp_path / "m.onnx", nms=False)
         assert len(pydet.load(tmp_path / "m.onnx").predict(image, conf=0.002)[0]) == pytest.approx(
@@ -303,3 +267,12 @@ def test_an_object_that_is_large_for_a_tile_is_seen_in_the_whole_picture():
     data = TrainingSet(dots(512, 256, objects=1))
     boxes = [examples(data, Draw(0, np.random.default_rng(seed), 0))[0].boxes.tolist() for seed in range(10)]
     assert boxes.count([[4, 4, 36, 36]]) >= 6
+
+
+def test_a_rare_class_is_placed_in_view_as_often_as_a_common_one():
+    examples = Augmentation(InputFormat((256, 256)), zoom=1, stretch=1, crop=64)
+    sample = pydet.Sample(
+        np.zeros((256, 256, 3), np.uint8), [[0, 0, 9, 9]] * 99 + [[200, 200, 209, 209]], [0] * 99 + [1]
+    )
+    shown = [examples.apply([sample], np.random.default_rng(seed)).labels.tolist() for seed in range(40)]
+    assert shown.count([1]) >= 10

@@ -3,19 +3,19 @@
 import json
 import os
 from contextlib import ExitStack
-from itertools import count
 from pathlib import Path
 
-from pydet.detectors.base import Detector
 from pydet.engine.metrics.report.page import render
 from pydet.engine.metrics.report.summary import summarise
 from pydet.engine.metrics.scores import Evaluation
 from pydet.errors import InputError
+from pydet.files import numbered
+from pydet.inference.predictor import Predictor
 
 PAGE = "report.html"
 
 
-def prepare_report(model: Detector, folder: Path) -> None:
+def prepare_report(model: Predictor, folder: Path) -> None:
     """Creates the folder and checks that a report can be written, before a long evaluation starts."""
     if not model.finds_boxes:
         raise InputError("a report needs a model that predicts boxes, but this model predicts only keypoints")
@@ -33,8 +33,8 @@ def write_report(evaluation: Evaluation, folder: Path, title: str = "") -> Path:
         ".html": render(summary, evaluation, title),
         ".json": json.dumps(summary, allow_nan=False) + "\n",
     }
-    numbered = (folder / (PAGE if number == 1 else f"report-{number}.html") for number in count(1))
-    return next(page for page in numbered if _create({page.with_suffix(end): texts[end] for end in texts}))
+    pages = numbered(folder / PAGE)
+    return next(page for page in pages if _create({page.with_suffix(end): texts[end] for end in texts}))
 
 
 def _create(texts: dict[Path, str]) -> bool:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pydet.data.sequences import repeatable
 from pydet.engine.metrics.records import object_rows
 from pydet.engine.metrics.report.summary import Summary
-from pydet.engine.metrics.scores import Evaluation, repeatable
+from pydet.engine.metrics.scores import Evaluation
 from pydet.errors import InputError, printable
 from pydet.media.images import read_reduced
 
