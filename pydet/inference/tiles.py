@@ -108,16 +108,22 @@ def merge_tiles(
 
 
 def merge_scales(by_scale: Sequence[Detections]) -> Detections:
-    """At a wrong scale a model finds parts of objects, or groups. They give way to what scores better."""
+    """At a wrong scale a model finds parts of objects, or groups of them.
+
+    Where scales disagree, the one that scores better over the whole picture wins, unless it is unsure there.
+    """
     if len(by_scale) == 1:
         return by_scale[0]
     scale = torch.repeat_interleave(torch.tensor([len(some) for some in by_scale]))
     found = Detections.cat(by_scale)
-    order = found.scores.argsort(descending=True, stable=True)
-    rank, (box, rival) = order.argsort(), _touching(found, found)
+    box, rival = pairs = torch.stack(_touching(found, found))
     are_one = ops.paired_box_iou(found.boxes[box], found.boxes[rival], "smaller") > _PART_OF_AN_OBJECT
-    beaten = box[are_one & (scale[box] != scale[rival]) & (rank[rival] < rank[box])]
-    return found[order[~torch.isin(order, beaten)]]
+    box, rival = pairs[:, are_one & (scale[box] != scale[rival])]
+    own, other = found.scores[box], found.scores[rival]
+    lead = torch.zeros(len(by_scale)).index_add(0, scale[box], (own - other) * own.minimum(other))
+    weight = found.scores.where(scale == lead.argmax(), _SAME_OBJECT_SCORE * found.scores)
+    order, rank = found.scores.argsort(descending=True, stable=True), weight.argsort(stable=True).argsort()
+    return found[order[~torch.isin(order, box[rank[rival] > rank[box]])]]
 
 
 def _sort_out(
