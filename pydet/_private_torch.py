@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 else:
     Op = Any
 
-ONNX_TRANSLATIONS = "torch.onnx._internal.exporter._torchlib.ops"
-"""The default exporter loads this module on its first export."""
-
 FOUND: dict[str, Any] = {}
 """Each private name below `torch`, and its value or else None."""
 
@@ -39,6 +36,7 @@ _forcing_keys = _find("_C._ForceDispatchKeyGuard")
 _register_builtin = _find("jit._builtins._register_builtin")
 _get_schema = _find("_C._get_schema")
 _scoped_library = _find("library._scoped_library")
+_parse_key = _find("_C._dispatch_key_parse")
 _assert_async = _find("_assert_async")
 _foreach_lerp = _find("_foreach_lerp_")
 
@@ -107,11 +105,10 @@ def temporary_kernels(namespace: str) -> Iterator[Callable[..., None]]:
         held.clear()
 
 
-def translate_to_onnx(op: Op, translation: Callable[..., Any]) -> None:
-    """For the default exporter, which has no public registry. The caller warns if this fails."""
-    from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
-
-    onnx_impl(op, no_compile=True)(translation)
+def kernel_for(op: Op, key: str) -> Any:
+    """`torch.library.get_kernel`, also for the keys that `torch.DispatchKey` does not name. Or else None."""
+    known = torch.DispatchKey.__members__.get(key) or (_parse_key and _parse_key(key))
+    return known and torch.library.get_kernel(op, known)
 
 
 def assert_on_device(holds: Tensor, message: str) -> None:
@@ -120,15 +117,6 @@ def assert_on_device(holds: Tensor, message: str) -> None:
         _assert_async(holds, message)
     elif not holds:
         raise RuntimeError(message)
-
-
-def count_hooks(holder: torch.nn.Module | Tensor) -> int:
-    """torch has no public way to see hooks. Those that it stores under other names are not counted."""
-    if isinstance(holder, Tensor):
-        names = ["_backward_hooks", "_post_accumulate_grad_hooks"]
-    else:
-        names = [name for name in vars(holder) if name.startswith("_") and name.endswith("_hooks")]
-    return sum(len(getattr(holder, name, None) or ()) for name in names)
 
 
 def lerp_each_(tensors: Sequence[Tensor], ends: Sequence[Tensor], weight: Any) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import pydet
-from pydet._private_torch import FOUND, ONNX_TRANSLATIONS
+from pydet._private_torch import FOUND
 
 # torch itself still needs its names, so each is gone only while pydet is imported.
 EACH_IN_A_CHILD = """
@@ -88,19 +88,6 @@ def test_each_name_may_be_missing():
 
 def test_this_torch_has_them_all():
     assert [name for name, value in FOUND.items() if value is None] == []
-
-
-@pytest.mark.slow
-def test_without_the_exporters_registry_only_export_is_lost():
-    pytest.importorskip("onnxscript")
-    finished = run(f"""
-import torch, {ONNX_TRANSLATIONS}
-del torch.onnx._internal.exporter._torchlib._torchlib_registry.onnx_impl
-from pydet import ops
-print(ops.nms(torch.tensor([[0.0, 0, 1, 1]] * 2), torch.ones(2), 0.5).tolist())
-""")
-    assert finished.stdout == "[0]\n"
-    assert "will not export" in finished.stderr
 
 
 def test_no_other_module_uses_a_private_name():

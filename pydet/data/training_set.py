@@ -1,5 +1,6 @@
 """The training data, as a detector's stages see it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -34,6 +35,13 @@ class TrainingSet:
     @cached_property
     def measurements(self) -> Measurements:
         return measure(self.samples)
+
+    @cached_property
+    def rarity(self) -> dict[int, float]:
+        """For each class, one over the number of pictures that have it."""
+        per_picture = self.measurements.labels.split(self.measurements.counts.tolist())
+        pictures = Counter(label for labels in per_picture for label in set(labels.tolist()))
+        return {label: 1 / count for label, count in pictures.items()}
 
     @property
     def overflows_cache(self) -> bool:

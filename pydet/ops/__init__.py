@@ -4,7 +4,7 @@ docs/operators.md describes what each one does for every input. `reference` has 
 PyTorch.
 """
 
-from pydet.ops import _onnx, _torchvision_names, reference
+from pydet.ops import _torchvision_names, reference
 from pydet.ops.assignment import assign_atss, assign_fcos, assign_simota, assign_task_aligned
 from pydet.ops.bipartite import linear_assignment
 from pydet.ops.boxes import box_area, box_convert, clip_boxes_to_image, remove_small_boxes
@@ -61,5 +61,4 @@ __all__ = [
 ]
 
 
-_onnx.teach_exporters()
 _torchvision_names.install()

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from pydet._private_torch import Op, below_autograd, is_tracing, scriptable
-from pydet.ops import _library
+from pydet.ops import _library, _onnx
 from pydet.ops._arguments import check_same_device
 
 Kernel = Callable[..., Any]
 
-TRANSLATIONS: dict[Op, Kernel] = {}
-"""Every op, and what it becomes in ONNX."""
+DECLARED: list[Op] = []
 
 _kernels = torch.library.Library("pydet", "IMPL")  # They last as long as this object.
 
@@ -41,7 +40,7 @@ def declare(
         fake: Returns empty results of the right shape, dtype and strides. It must name each tensor parameter.
         twin: The same op in plain PyTorch, for devices that have no compiled kernel. Without it, the tensors
             are copied to the CPU and back.
-        onnx: Builds the op from standard ONNX operators. Without it, export raises an error.
+        onnx: The op as ONNX can express it. Without it, export raises an error.
         is_compiled: False if `twin` is the only kernel.
     """
     packet, _, overload = name.partition(".")
@@ -53,15 +52,9 @@ def declare(
         _kernels.impl(op, _refuse_cuda, "CUDA")
     if gradient:
         torch.library.register_autograd(op, gradient.backward, setup_context=gradient.setup_context)
-    TRANSLATIONS[op] = onnx or not_in_onnx(packet)
+    _onnx.translate(op, onnx or (lambda *_: _onnx.refuse(packet)))
+    DECLARED.append(op)
     return scriptable(op)
-
-
-def not_in_onnx(name: str) -> Kernel:
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise NotImplementedError(f"pydet.ops.{name} cannot be exported to ONNX")
-
-    return refuse
 
 
 def save_two_tensors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

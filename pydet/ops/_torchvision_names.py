@@ -5,6 +5,7 @@ pass `isinstance` checks. torchvision is imported only when a program uses somet
 """
 
 import sys
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -14,8 +15,6 @@ from types import ModuleType
 
 import torch
 from torch import nn
-
-from pydet.ops._onnx.import_hook import after_import
 
 # torchvision's submodules, and the names that `torchvision.ops` takes from each.
 _SUBMODULES = {
@@ -39,7 +38,6 @@ _SUBMODULES = {
     "stochastic_depth": "StochasticDepth stochastic_depth",
 }
 _HOMES = {name: submodule for submodule, names in _SUBMODULES.items() for name in names.split()}
-_LAYERS = ["MultiScaleRoIAlign", "RoIAlign", "RoIPool"]
 
 
 def install() -> None:
@@ -52,7 +50,6 @@ def install() -> None:
         path = f"pydet.ops.{submodule}"
         module = sys.modules.setdefault(path, module_from_spec(ModuleSpec(path, None)))
         vars(module)["__getattr__"] = partial(_from_submodule, submodule)
-    after_import("torchvision.ops", partial(_derive_layers, ops))
 
 
 def _from_package(name: str) -> object:
@@ -97,9 +94,15 @@ def _make_fx_leaves(ops: ModuleType) -> None:
             exec("wrap(name)", vars(ops), {"wrap": torch.fx.wrap, "name": name})
 
 
-def _derive_layers(ops: ModuleType) -> None:
-    """torchvision's detectors take only its own poolers. Ours become subclasses that inherit nothing."""
-    for name in _LAYERS:
-        theirs = getattr(sys.modules["torchvision.ops"], name)
+def derive_from_torchvision(layer: type[nn.Module], load: bool = False) -> None:
+    """Makes our layer a subclass of torchvision's that inherits nothing, if torchvision is loaded.
+
+    Args:
+        load: Import it if it is installed. Its detectors take only its own poolers.
+    """
+    if load:
+        with suppress(Exception):  # It may be built for another torch, and the layer does not need it.
+            import_module("torchvision.ops")
+    if layer.__bases__ == (nn.Module,) and (theirs := sys.modules.get("torchvision.ops")):
         plain = {"__init__": nn.Module.__init__, "__repr__": nn.Module.__repr__, "__module__": __name__}
-        getattr(ops, name).__bases__ = (type(name, (theirs,), plain),)
+        layer.__bases__ = (type(layer.__name__, (getattr(theirs, layer.__name__),), plain),)

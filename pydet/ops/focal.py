@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pydet._private_torch import is_transformed, with_transforms
 from pydet.ops._arguments import arithmetic_dtype, as_float, position_among
-from pydet.ops._onnx.graph import Value, graph_dtype
 from pydet.ops._registry import Gradient, backward_kernel, declare, save_two_tensors
 from pydet.ops.reference import focal as reference
 
@@ -85,18 +84,20 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return backward(grad, inputs, targets, *ctx.options[:2]), target_grad, None, None, None
 
 
-def _in_onnx(inputs: Value, targets: Value, alpha: float, gamma: float, summed: bool) -> Value:
-    x, counted = inputs.to(graph_dtype(inputs, targets)), None
+def _in_onnx(inputs: Tensor, targets: Tensor, alpha: float, gamma: float, summed: bool) -> Tensor:
+    """Not the twin: its log-sigmoid would become the logarithm of a sigmoid, which is soon infinite."""
+    x, counted = inputs.to(arithmetic_dtype(inputs, targets)), None
     if targets.dtype == torch.int64:
-        classes = targets.constant(0).apply("Range", x.size(1), 1)
-        counted, targets = targets.unsqueeze(1) > -2, targets.unsqueeze(1).equals(classes)
-    t, one = targets.to(x.dtype), x.constant(1)
-    miss = x.apply("Sigmoid") * (one - t) + (x * -1).apply("Sigmoid") * t
-    cross_entropy = x.maximum(0) - x * t + ((x.apply("Abs") * -1).apply("Exp") + 1).apply("Log")
-    loss = miss.apply("Pow", gamma) * cross_entropy
+        counted, targets = (
+            targets[:, None] > -2,
+            targets[:, None] == torch.arange(x.shape[1], device=x.device),
+        )
+    t = targets.to(x.dtype)
+    miss = x.sigmoid() * (1 - t) + (-x).sigmoid() * t
+    loss = miss**gamma * (x.relu() - x * t + ((-x.abs()).exp() + 1).log())
     loss = loss * (t * (2 * alpha - 1) + (1 - alpha)) if alpha >= 0 else loss
     loss = loss if counted is None else loss.where(counted, 0)
-    return loss.sum(1).sum(0) if summed else loss
+    return loss.sum() if summed else loss
 
 
 _op = declare(

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from pydet._private_torch import is_transformed, with_transforms
-from pydet.ops import _codes
+from pydet.ops import _codes, _onnx
 from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, format_code
 from pydet.ops._formats import to_cxcywhr
-from pydet.ops._onnx import boxes as graph_boxes
-from pydet.ops._onnx.graph import Value, graph_dtype
 from pydet.ops._registry import Gradient, backward_kernel, declare, may_need_gradient, save_two_tensors
 from pydet.ops.reference.iou import check_rotatable, iou_matrix, paired_rotated_iou
 
@@ -154,16 +152,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return grad1, grad2, None, None, None
 
 
-def _in_onnx(boxes1: Value, boxes2: Value, kind: int, format: int, eps: float) -> Value:
+def _in_onnx(boxes1: Tensor, boxes2: Tensor, kind: int, format: int, eps: float) -> Tensor:
     if format >= _codes.ROTATED:
-        raise NotImplementedError("pydet.ops.box_iou of rotated boxes cannot be exported to ONNX")
-    dtype = graph_dtype(boxes1, boxes2)
-    rows, finite_rows = graph_boxes.finite_corners(boxes1.to(dtype).unsqueeze(-2), _codes.FORMATS[format])
-    columns, finite_columns = graph_boxes.finite_corners(
-        boxes2.to(dtype).unsqueeze(-3), _codes.FORMATS[format]
-    )
-    values = graph_boxes.paired_iou(rows, columns, kind, eps)
-    return values.where(finite_rows & finite_columns, 0 if kind == _codes.PLAIN else -1)
+        _onnx.refuse("box_iou of rotated boxes")
+    return _twin(boxes1, boxes2, kind, format, eps)
 
 
 box_iou_op = declare(

@@ -9,8 +9,6 @@ from torch import Tensor
 from pydet._private_torch import is_transformed, with_transforms
 from pydet.ops import _codes
 from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, position_among, reduced
-from pydet.ops._onnx import boxes as graph_boxes
-from pydet.ops._onnx.graph import Value, graph_dtype
 from pydet.ops._registry import Gradient, backward_kernel, declare, save_two_tensors
 from pydet.ops.reference.paired import of_pairs
 
@@ -119,15 +117,9 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return grad1, grad2, None, None, None
 
 
-def _in_onnx(boxes1: Value, boxes2: Value, kind: int, eps: float, as_loss: bool) -> Value:
-    dtype = graph_dtype(boxes1, boxes2)
-    (a, finite1), (b, finite2) = (
-        graph_boxes.finite_corners(boxes.to(dtype), "xyxy") for boxes in (boxes1, boxes2)
-    )
-    values = graph_boxes.paired_iou(a, b, kind, eps)
-    if as_loss:
-        return (values.constant(1) - values).where(finite1 & finite2, math.nan)
-    return values.where(finite1 & finite2, -1 if _codes.PLAIN < kind <= _codes.COMPLETE else 0)
+def _in_onnx(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float, as_loss: bool) -> Tensor:
+    values = of_pairs(boxes1, boxes2, kind, eps, False)
+    return (1 - values).where((boxes1.isfinite() & boxes2.isfinite()).all(1), math.nan) if as_loss else values
 
 
 _op = declare(

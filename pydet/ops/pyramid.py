@@ -1,6 +1,5 @@
 """RoIAlign over a feature pyramid, where the size of a region chooses the level that it is pooled from."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,15 +10,15 @@ from pydet._private_torch import is_transformed
 from pydet.ops._arguments import (
     MemoryFormat,
     OutputSize,
+    arithmetic_dtype,
     as_height_and_width,
     as_rois,
     is_channels_last,
     wants_channels_last,
 )
 from pydet.ops._levels import area_bounds, finest_first, infer_strides
-from pydet.ops._onnx.boxes import length
-from pydet.ops._onnx.graph import Value, concatenate, graph_dtype
 from pydet.ops._registry import Gradient, backward_kernel, call_lightly, declare
+from pydet.ops._torchvision_names import derive_from_torchvision
 from pydet.ops.reference.pyramid import multiscale_roi_align_backward, pool_by_area
 from pydet.ops.roi import maps_like, roi_align_in_onnx
 
@@ -105,6 +104,7 @@ class MultiScaleRoIAlign(nn.Module):
         aligned: bool = False,
         memory_format: MemoryFormat = torch.contiguous_format,
     ) -> None:
+        derive_from_torchvision(MultiScaleRoIAlign, load=True)
         super().__init__()
         if strides is not None and len(strides) != len(featmap_names):
             raise ValueError(f"strides must have one entry for each of {featmap_names}, got {strides}")
@@ -210,27 +210,22 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 
 def _in_onnx(
-    inputs: Sequence[Value],
-    rois: Value,
-    spatial_scales: Sequence[float],
-    area_bounds: Sequence[float],
-    pooled_height: int,
-    pooled_width: int,
-    sampling_ratio: int,
-    aligned: bool,
-    channels_last: bool,
-) -> Value:
-    _, left, top, right, bottom = rois.to(graph_dtype(*inputs)).columns(5)
-    area = length(left, right) * length(top, bottom)
-    level_of_roi = (area.unsqueeze(1) >= [*area_bounds, math.nan]).to(torch.int64).sum(1)
-    rows, pooled = [], []
-    for level, (features, scale) in enumerate(zip(inputs, spatial_scales, strict=True)):
-        rows.append(level_of_roi.equals(level).apply("NonZero", dtype=torch.int64).select(0, 0))
-        options = (scale, pooled_height, pooled_width, sampling_ratio, aligned, channels_last)
-        pooled.append(roi_align_in_onnx(features, rois.select(0, rows[-1]), *options))
-    order = concatenate(rows, 0)
-    place_of_roi = order.apply("ScatterElements", order, order.constant(0).apply("Range", rois.size(0), 1))
-    return concatenate(pooled, 0).select(0, place_of_roi)
+    inputs: list[Tensor], rois: Tensor, spatial_scales: list[float], area_bounds: list[float], *options: Any
+) -> Tensor:
+    corners = rois[:, 1:].to(arithmetic_dtype(inputs[0], inputs[0]))
+    width, height = (corners[:, 2:] - corners[:, :2]).relu().unbind(1)
+    level_of_roi = sum(
+        ((width * height >= bound).long() for bound in area_bounds), torch.zeros_like(width).long()
+    )
+    rows = [(level_of_roi == level).nonzero()[:, 0] for level in range(len(inputs))]
+    pooled = [
+        roi_align_in_onnx(features, rois.index_select(0, some), scale, *options)
+        for features, some, scale in zip(inputs, rows, spatial_scales, strict=True)
+    ]
+    order = torch.cat(rows)
+    return torch.cat(pooled).index_select(
+        0, level_of_roi.scatter(0, order, torch.ones_like(order).cumsum(0) - 1)
+    )
 
 
 _op = declare("multiscale_roi_align", fake=_fake, gradient=Gradient(_save, _backward), onnx=_in_onnx)

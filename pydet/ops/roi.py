@@ -7,18 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from pydet._private_torch import is_transformed
-from pydet.ops import reference
+from pydet.ops import _onnx, reference
 from pydet.ops._arguments import (
     MemoryFormat,
     OutputSize,
+    arithmetic_dtype,
     as_height_and_width,
     as_rois,
     is_channels_last,
     layout,
     wants_channels_last,
 )
-from pydet.ops._onnx.graph import Value, graph_dtype, stack
 from pydet.ops._registry import Gradient, backward_kernel, call_lightly, declare
+from pydet.ops._torchvision_names import derive_from_torchvision
 from pydet.ops.reference.roi import roi_align_backward, roi_pool_backward
 
 
@@ -97,6 +98,7 @@ class RoIAlign(nn.Module):
         aligned: bool = False,
         memory_format: MemoryFormat = torch.contiguous_format,
     ) -> None:
+        derive_from_torchvision(RoIAlign)
         super().__init__()
         self.output_size = output_size
         self.spatial_scale = spatial_scale
@@ -127,6 +129,7 @@ class RoIPool(nn.Module):
         spatial_scale: float,
         memory_format: MemoryFormat = torch.contiguous_format,
     ) -> None:
+        derive_from_torchvision(RoIPool)
         super().__init__()
         self.output_size = output_size
         self.spatial_scale = spatial_scale
@@ -237,25 +240,24 @@ def _roi_pool_backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor |
 
 
 def roi_align_in_onnx(
-    input: Value,
-    rois: Value,
+    input: Tensor,
+    rois: Tensor,
     spatial_scale: float,
     pooled_height: int,
     pooled_width: int,
     sampling_ratio: int,
     aligned: bool,
-    channels_last: bool,
-) -> Value:
-    dtype = graph_dtype(input)
-    rois, good = _good_rois(rois.to(dtype), input)
-    image, *corners = rois.columns(5)
-    left, top, right, bottom = (corner * spatial_scale for corner in corners)
+    *_: object,
+) -> Tensor:
+    features = input.to(arithmetic_dtype(input, input))
+    rois, good = _good_rois(rois.to(features.dtype), input)
+    low, high = rois[:, 1:3] * spatial_scale, rois[:, 3:] * spatial_scale
     if aligned and sampling_ratio <= 0:  # an inverted region has no samples, not a negative number of them
-        right, bottom = right.maximum(left), bottom.maximum(top)
-    pooled = input.to(dtype).apply(
+        high = high.maximum(low)
+    pooled = _onnx.node(
         "RoiAlign",
-        stack([left, top, right, bottom]),
-        image.to(torch.int64),
+        [features, torch.cat([low, high], dim=1), rois[:, 0].long()],
+        features.new_zeros(rois.shape[0], input.shape[1], pooled_height, pooled_width),
         coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
         output_height=pooled_height,
         output_width=pooled_width,
@@ -265,32 +267,29 @@ def roi_align_in_onnx(
 
 
 def _roi_pool_in_onnx(
-    input: Value,
-    rois: Value,
-    spatial_scale: float,
-    pooled_height: int,
-    pooled_width: int,
-    channels_last: bool,
-    with_argmax: bool,
-) -> tuple[Value, Value]:
-    rois, good = _good_rois(rois.to(torch.float32), input)
-    features = input.to(torch.float32)
+    input: Tensor, rois: Tensor, spatial_scale: float, pooled_height: int, pooled_width: int, *_: object
+) -> tuple[Tensor, Tensor]:
+    features, (rois, good) = input.float(), _good_rois(rois.float(), input)
     lowest = torch.finfo(torch.float32).min  # where the search for a maximum starts
-    pooled = features.where(features > lowest, lowest).apply(
-        "MaxRoiPool", rois, pooled_shape=[pooled_height, pooled_width], spatial_scale=float(spatial_scale)
+    pooled = _onnx.node(
+        "MaxRoiPool",
+        [features.where(features > lowest, lowest), rois],
+        features.new_zeros(rois.shape[0], input.shape[1], pooled_height, pooled_width),
+        pooled_shape=[pooled_height, pooled_width],
+        spatial_scale=spatial_scale,
     )
     pooled = pooled.where(pooled > lowest, -math.inf).where(good, math.nan)
-    return pooled.to(input.dtype), input.constant([], torch.int32)  # only the backward op reads argmax
+    return pooled.to(input.dtype), input.new_zeros(0, dtype=torch.int32)  # only the backward op reads argmax
 
 
-def _good_rois(rois: Value, features: Value) -> tuple[Value, Value]:
+def _good_rois(rois: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
     """The rows [K, 5] with zeros in place of the bad ones, and which are good, as [K, 1, 1, 1].
 
     A graph cannot raise an error, so a bad RoI gives NaN, as it does on CUDA.
     """
-    image = rois.select(1, 0)
-    good = rois.is_finite_row(5) & (image >= 0) & (features.size(0).to(rois.dtype) > image)
-    return rois.where(good.unsqueeze(1), 0), good.reshape(-1, 1, 1, 1)
+    image = rois[:, :1]
+    good = ((rois - rois).sum(1, keepdim=True) == 0) & (image >= 0) & (image < features.shape[0])
+    return rois.where(good, 0), good[:, :, None, None]
 
 
 roi_align_op = declare(

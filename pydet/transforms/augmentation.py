@@ -3,8 +3,8 @@
 A picture has few labels, so they are moved in NumPy, whose calls cost a fraction of torch's.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -37,6 +37,9 @@ class Draw(NamedTuple):
 
 
 class Pictures(Protocol):
+    @property
+    def rarity(self) -> Mapping[int, float]: ...
+
     def __len__(self) -> int: ...
 
     def pixels(self, index: int, max_side: int) -> Sample: ...
@@ -57,6 +60,7 @@ class Augmentation:
         least_visible: An object with less than this part of its box in view is ignored.
         crop: If above 0, an example is a part of the input with this side, at the same scale.
         tile: If above 0, the input shows a tile of the picture with this side, in the picture's pixels.
+        rarity: Each class's weight in the choice of the object that a crop or tile shows.
     """
 
     input_format: InputFormat
@@ -69,16 +73,17 @@ class Augmentation:
     least_visible: float = 0.25
     crop: int = 0
     tile: int = 0
+    rarity: Mapping[int, float] = field(default_factory=dict)
 
     def __call__(self, data: Pictures, draw: Draw) -> list[Sample]:
         rng = draw.rng
         pictures = [draw.picture]
-        now = self
+        now = replace(self, rarity=data.rarity) if self.crop or self.tile else self
         if draw.progress >= self.calm_after:
-            now = replace(self, zoom=self.zoom**_CALM, stretch=self.stretch**_CALM)
+            now = replace(now, zoom=self.zoom**_CALM, stretch=self.stretch**_CALM)
         elif rng.random() < self.mosaic:
             if self.tile:  # One such picture has enough to show, and takes long to decode.
-                return [self.apply(4 * [data.pixels(draw.picture, self.max_side)], rng)]
+                return [now.apply(4 * [data.pixels(draw.picture, self.max_side)], rng)]
             pictures += rng.integers(len(data), size=3).tolist()
         return [now.apply([data.pixels(index, self.max_side) for index in pictures], rng)]
 
@@ -154,7 +159,9 @@ class Augmentation:
         )
         if len(objects) and rng.random() < _ON_AN_OBJECT:
             # First the class, or a rare one would seldom be seen whole.
-            return rng.choice(objects[labels == rng.choice(np.unique(labels))]).reshape(2, 2)
+            present = np.unique(labels)
+            weights = np.array([self.rarity.get(label, 1) for label in present.tolist()])
+            return rng.choice(objects[labels == rng.choice(present, p=weights / weights.sum())]).reshape(2, 2)
         return np.tile(rng.random(2) * original, (2, 1))
 
     def _fitted(self, original: np.ndarray, focus: np.ndarray | None) -> np.ndarray:

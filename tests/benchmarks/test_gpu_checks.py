@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import assignment, operators, timing, whole_prediction
 from benchmarks.cases import all_cases
-from pydet.ops._registry import TRANSLATIONS
+from pydet.ops._registry import DECLARED
 from tests.patch.small_detectors import ops_called
 
 SMALL_YOLO = '--changes={"backbone": "test_resnet", "size": 64, "width": 16}'
@@ -21,7 +21,7 @@ def test_every_operator_is_timed():
             problem.pydet().call()
         for case in assignment.cases(1, 64, True, cpu):
             case.call()
-    declared = {op.name().removeprefix("pydet::").partition(".")[0] for op in TRANSLATIONS}
+    declared = {op.name().removeprefix("pydet::").partition(".")[0] for op in DECLARED}
     assert declared - called == {"rotated_iou_backward"}  # It has no kernel of its own.
 
 

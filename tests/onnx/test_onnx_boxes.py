@@ -50,7 +50,7 @@ def test_pairs_and_losses(exporter):
         return (
             make(count, g),
             make(count, g),
-            torch.randn(count, 3, generator=g),
+            30 * torch.randn(count, 3, generator=g),
             torch.randint(-2, 3, (count,), generator=g),
         )
 

@@ -54,13 +54,14 @@ def test_a_program_that_torch_export_made_earlier():
 
 
 @pytest.mark.slow
-def test_importing_the_operators_loads_no_exporter_yet_both_learn_of_them_later():
+def test_importing_the_operators_loads_no_exporter_and_installs_no_import_hook():
     script = """
-        import importlib.util, io, sys, torch
+        import io, sys, torch
+        finders = list(sys.meta_path)
         from pydet import ops
 
         assert not {"onnx", "onnxscript", "torch.onnx"} & set(sys.modules)
-        assert importlib.util.find_spec("torch.onnx")  # looking without importing must not use up the hook
+        assert sys.meta_path == finders
 
         class Survivors(torch.nn.Module):
             def forward(self, boxes):

@@ -133,8 +133,8 @@ def test_other_devices_get_the_same_results(name, last):
 
 def test_every_op_is_declared_and_has_a_call_here():
     names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("pydet::")}
-    assert {op.name() for op in _registry.TRANSLATIONS} == names - {"pydet::instruction_set"}
-    assert {op for op, _ in native_calls("cpu").values()} == set(_registry.TRANSLATIONS)
+    assert {op.name() for op in _registry.DECLARED} == names - {"pydet::instruction_set"}
+    assert {op for op, _ in native_calls("cpu").values()} == set(_registry.DECLARED)
 
 
 def detector_step(features, boxes, scores):

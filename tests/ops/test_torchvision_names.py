@@ -118,8 +118,8 @@ def test_the_detectors_take_our_pooler_whichever_came_first(first):
         import sys, {first}
         from pydet.ops.poolers import MultiScaleRoIAlign
 
-        pooler = MultiScaleRoIAlign(["0"], 2, 2)
         assert ("torchvision" in sys.modules) == ("{first}" == "torchvision")
+        pooler = MultiScaleRoIAlign(["0"], 2, 2)
         import torch
         from torchvision.models import detection
         from torchvision.models.detection.anchor_utils import AnchorGenerator

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pydet.ops import _codes
+from pydet.ops import _codes, _onnx
 from pydet.ops._arguments import (
     arithmetic_dtype,
     check_boxes,
@@ -104,6 +104,8 @@ def clamp_coordinates(corners: Tensor) -> Tensor:
 
 def smallest_normal(values: Tensor) -> float:
     """`torch.finfo(values.dtype).tiny` for float32 and float64, in a form that TorchScript compiles."""
+    if not torch.jit.is_scripting() and _onnx.is_running():  # Its scalars are float32.
+        return 2.0**-126
     return 2.0**-1022 if values.dtype == torch.float64 else 2.0**-126
 
 
@@ -118,7 +120,7 @@ def check_eps(eps: float) -> None:
 
 
 def finite_corners(boxes: Tensor, fmt: str) -> tuple[Tensor, Tensor]:
-    finite = boxes.isfinite().all(-1)
+    finite = boxes.isfinite().all(boxes.dim() - 1)  # -1 fails for no boxes in ONNX Runtime 1.23
     return clamp_coordinates(to_corners(boxes.where(finite[..., None], 0), fmt)), finite
 
 
@@ -152,4 +154,6 @@ def _aspect_angle(width: Tensor, height: Tensor) -> Tensor:
     """atan(width / height), with no gradient for a box that is all but a point."""
     has_shape = width.square() + height.square() > smallest_normal(width)
     width, height = width.where(has_shape, width.detach()), height.where(has_shape, height.detach())
+    if not torch.jit.is_scripting() and _onnx.is_running():  # ONNX Runtime has only atan, for float32.
+        return (width / height.abs()).where(width > 0, 0).float().atan().to(width.dtype)
     return torch.atan2(width, height.abs())  # atan2(0, -0.0) would be pi
