@@ -70,7 +70,7 @@ def train(
     from pydet.cli.score_table import headline
     from pydet.data.reading import Contents
     from pydet.engine import training
-    from pydet.engine.training.tensorboard_log import check_tensorboard
+    from pydet.engine.training.callbacks import check_tensorboard
 
     if tensorboard:
         check_tensorboard()  # Now, and not after a long reading of the data.

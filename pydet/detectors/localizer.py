@@ -21,8 +21,8 @@ from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Stage
 from pydet.nn import ConvBlock
 from pydet.nn.backbone import Pretrained
+from pydet.nn.blocks import DenseHead
 from pydet.nn.constants import constant
-from pydet.nn.dense_head import DenseHead
 from pydet.nn.losses import Mean
 from pydet.nn.pyramid import FeaturePyramid, cell_centres
 from pydet.structures import Detections, Sample, Targets

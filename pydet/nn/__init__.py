@@ -1,5 +1,5 @@
 """Parts that detectors share."""
 
-from pydet.nn.convolution import Activation, ConvBlock, identity
+from pydet.nn.blocks import Activation, ConvBlock, identity
 
 __all__ = ["Activation", "ConvBlock", "identity"]

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet.nn.backbone import Backbone
-from pydet.nn.convolution import ConvBlock
+from pydet.nn.blocks import ConvBlock
 
 
 class FeaturePyramid(nn.Module):

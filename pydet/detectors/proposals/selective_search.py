@@ -1,15 +1,21 @@
 """Selective search (Uijlings et al., 2013). The method itself is in csrc/cpu/search."""
 
+import hashlib
 import math
+import warnings
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor
 
-from pydet import defaults, ops
+from pydet import __version__, defaults, ops
 from pydet.errors import InputError
+from pydet.files import cache_folder, replacing
 from pydet.media.images import ImageSource, read_image
 
 try:
@@ -98,3 +104,24 @@ def _searched_pixels(picture: Image.Image, size: int) -> np.ndarray:
         width, height = (min(max(1, int(side * scale)), size**2) for side in picture.size)
         picture = picture.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
     return np.asarray(picture)
+
+
+def cached_search(image: ImageSource, mode: str, *, size: int) -> Tensor:
+    """`selective_search`. An entry that is missing or damaged is made anew."""
+    picture = read_image(image)
+    settings = repr((__version__, MODES[mode], size, picture.size)).encode()
+    digest = hashlib.sha256(settings + picture.tobytes()).hexdigest()
+    path = cache_folder() / "proposals" / f"{digest}.safetensors"
+    with suppress(OSError, SafetensorError, KeyError):
+        return load_file(path)["boxes"]
+
+    boxes = selective_search(picture, mode, size=size)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            partial.write_bytes(save({"boxes": boxes}))
+    except OSError as error:
+        warnings.warn(
+            f"{path.parent}: proposals cannot be cached ({error.strerror}); set PYDET_CACHE", stacklevel=2
+        )
+    return boxes

@@ -15,8 +15,7 @@ from pydet import ops
 from pydet.data.dataset import Supply
 from pydet.data.training_set import TrainingSet
 from pydet.detectors.base import Detector
-from pydet.detectors.proposals.cache import cached_search
-from pydet.detectors.proposals.selective_search import check_search, selective_search
+from pydet.detectors.proposals.selective_search import cached_search, check_search, selective_search
 from pydet.detectors.stages import Budget, FitStage
 from pydet.errors import InputError
 from pydet.inference.given_boxes import as_boxes, with_boxes

@@ -19,9 +19,8 @@ from pydet.data.training_set import TrainingSet
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.rcnn.linear_models import HardNegativeSVMs, RidgeRegressors
-from pydet.detectors.rcnn.offsets import Offsets
 from pydet.detectors.rcnn.proposal_detector import ProposalDetector, ProposalExamples, ProposalSearch
-from pydet.detectors.rcnn.region_targets import sample_regions
+from pydet.detectors.rcnn.region_targets import Offsets, sample_regions
 from pydet.detectors.stages import Budget, FitStage, Stage
 from pydet.inference.suppression import best_detections
 from pydet.nn.backbone import Pretrained

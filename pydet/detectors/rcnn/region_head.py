@@ -10,8 +10,7 @@ from torch.profiler import record_function
 
 from pydet import ops
 from pydet.detectors.class_layers import ClassRows
-from pydet.detectors.rcnn.offsets import Offsets
-from pydet.detectors.rcnn.region_targets import RegionTargets, sample_regions
+from pydet.detectors.rcnn.region_targets import Offsets, RegionTargets, sample_regions
 from pydet.detectors.rcnn.shared_settings import SharedSettings
 from pydet.inference.limits import Limits
 from pydet.inference.suppression import best_detections

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pydet import ops
-from pydet.detectors.rcnn.offsets import Offsets
+from pydet.detectors.rcnn.region_targets import Offsets
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import Selection, lies_on_ignored, select_regions, take
 from pydet.structures import Targets

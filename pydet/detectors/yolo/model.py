@@ -13,8 +13,7 @@ from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import Budget, FitStage, Stage
 from pydet.detectors.yolo.anchors import cluster_anchors
-from pydet.detectors.yolo.decoding import Head
-from pydet.detectors.yolo.distribution_head import DistributionHead
+from pydet.detectors.yolo.decoding import DistributionHead, Head
 from pydet.detectors.yolo.grid_detector import GridDetector
 from pydet.detectors.yolo.losses import classic_loss
 from pydet.detectors.yolo.network import Network

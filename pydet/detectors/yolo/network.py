@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pydet.detectors.yolo.distribution_head import edge_prior
+from pydet.detectors.yolo.decoding import edge_prior
 from pydet.nn import ConvBlock
 from pydet.nn.backbone import Backbone
 from pydet.nn.pyramid import top_down

@@ -25,7 +25,13 @@ from pydet.engine.metrics.evaluation import warn_of_likeness
 from pydet.engine.metrics.report import write_report
 from pydet.engine.metrics.scores import Scores
 from pydet.engine.training.batches import default_workers
-from pydet.engine.training.callbacks import AnyCallback, Callback, as_callbacks
+from pydet.engine.training.callbacks import (
+    AnyCallback,
+    Callback,
+    TensorBoardLog,
+    as_callbacks,
+    check_tensorboard,
+)
 from pydet.engine.training.display import Display
 from pydet.engine.training.optimiser import DivergedError, precision_on
 from pydet.engine.training.own_augmentation import Augment, AugmentedSet
@@ -40,7 +46,6 @@ from pydet.engine.training.sizing import (
     check_visible,
     choose_input,
 )
-from pydet.engine.training.tensorboard_log import TensorBoardLog, check_tensorboard
 from pydet.errors import InputError, cause_of
 from pydet.gpus import gpu_problem, has_gpu
 from pydet.inference.predictor import Predictor

@@ -1,14 +1,16 @@
 """A user's code inside a run."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from pydet.detectors.base import Detector
 from pydet.engine import processes
-from pydet.errors import InputError
+from pydet.errors import InputError, check_extra
 
 
 @dataclass
@@ -96,3 +98,32 @@ class Callbacks:
         for callback in self._callbacks:
             getattr(callback, event)(self.state)
         return any(processes.from_all(self.state.should_stop))
+
+
+def check_tensorboard() -> None:
+    check_extra("a log for TensorBoard", "tensorboard", "tensorboard")
+
+
+class TensorBoardLog(Callback, AbstractContextManager):
+    """Each row of the metrics log, against the number of steps."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writer: Any = None
+
+    def on_start(self, state: TrainingState) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # The steps since the last save are taken again, so what was logged for them is hidden.
+        self._writer = SummaryWriter(str(self._folder.absolute()), purge_step=state.step + 1)
+
+    def on_report(self, state: TrainingState) -> None:
+        for name, value in state.row.items():
+            if name.startswith(("loss", "val ")):
+                tag = "loss/total" if name == "loss" else name.replace("val ", "val/", 1)
+                self._writer.add_scalar(tag, value, state.step)
+        self._writer.flush()
+
+    def __exit__(self, *_: object) -> None:
+        if self._writer is not None:
+            self._writer.close()

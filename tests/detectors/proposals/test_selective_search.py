@@ -10,7 +10,8 @@ import pydet
 from benchmarks.selective_search import measure
 from pydet import ops
 from pydet.data.shapes import generate_shapes
-from pydet.detectors.proposals import _search, cache
+from pydet.detectors.proposals import _search
+from pydet.detectors.proposals import selective_search as cache
 from pydet.detectors.proposals.selective_search import MODES, initial_segments
 
 SAMPLE = generate_shapes(1, size=160, objects=(4, 4))[0]

@@ -6,9 +6,8 @@ import pytest
 import torch
 from tiny_detectors import tiny
 
-from pydet.detectors.rcnn.offsets import Offsets
 from pydet.detectors.rcnn.region_head import RegionOutputs
-from pydet.detectors.rcnn.region_targets import RegionTargets, sample_regions
+from pydet.detectors.rcnn.region_targets import Offsets, RegionTargets, sample_regions
 from pydet.detectors.rcnn.rpn import (
     AnchorOutputs,
     anchor_shapes,

@@ -5,7 +5,7 @@ import torch
 from tiny_detectors import assert_same_detections, shapes, tiny
 
 import pydet
-from pydet.detectors.yolo.distribution_head import DistributionHead
+from pydet.detectors.yolo.decoding import DistributionHead
 
 
 def test_an_edge_lies_at_the_mean_of_its_bins():

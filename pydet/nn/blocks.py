@@ -1,4 +1,4 @@
-"""Convolution, batch norm and activation: the block that detectors' networks are made of."""
+"""Small blocks of layers that several detectors are made of."""
 
 from collections.abc import Callable
 
@@ -40,3 +40,19 @@ class ConvBlock(nn.Module):
         if self.norm is not None:
             features = self.norm(features)
         return self.activation(features)
+
+
+_HIDDEN_UNITS = 256
+
+
+class DenseHead(nn.Sequential):
+    """Pools a feature map to `side` x `side` cells, and maps them to [B, outputs] with two dense layers."""
+
+    def __init__(self, channels: int, side: int, outputs: int) -> None:
+        super().__init__(
+            nn.AdaptiveAvgPool2d(side),
+            nn.Flatten(),
+            nn.Linear(channels * side**2, _HIDDEN_UNITS),
+            nn.ReLU(),
+            nn.Linear(_HIDDEN_UNITS, outputs),
+        )
