@@ -27,7 +27,12 @@ _SCRIPT = "import pydet, sys; pydet.load(sys.argv[1]).optimize(cache={}).predict
 
 def with_and_without(job: timing.Call, name: str) -> tuple[timing.Call, timing.Call]:
     """The trick is the function `name`, which returns None where it does not apply."""
-    return job, mock.patch(name, return_value=None)(job)
+
+    def without() -> None:
+        with mock.patch(name, return_value=None):
+            job()
+
+    return job, without
 
 
 def jobs(model_file: Path, folder: Path) -> Iterator[tuple[str, str, tuple[timing.Call, ...]]]:

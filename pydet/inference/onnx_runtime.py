@@ -26,7 +26,6 @@ _MOST_CACHED_FILES = 32
 _BLOBS = 12
 _TOLERANCE = 1e-3
 _LEAST_TOLERANCE = 1e-5  # All scores may be near 0, where the runtime's sigmoid keeps few digits.
-_BLOCK = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else None  # channels in a vector
 _EXPORTING = threading.Lock()  # torch's exporter has global state.
 _OPENING = threading.Lock()
 _OWN = threading.local()
@@ -136,22 +135,19 @@ class OnRuntime:
         return graph
 
     def _export(self, example: Tensor) -> bytes:
-        from pydet.inference.onnx_widening import widened
-
         with warnings.catch_warnings():
             # They say that the graph serves one shape. Other threads' warnings must still get through.
             for category in DeprecationWarning, FutureWarning:
                 warnings.simplefilter("ignore", category)
             warnings.filterwarnings("ignore", module="torch")
             try:
-                data = _by_tracing(self._traced, example)
+                return _by_tracing(self._traced, example)
             except Exception:  # torch is going to drop that exporter.
-                data = _by_torch_export(self._traced, example)
-        return widened(data, _BLOCK) if _BLOCK else data
+                return _by_torch_export(self._traced, example)
 
     def _digest(self, shape: torch.Size, dtype: torch.dtype) -> str:
         owner = self._traced.owner
-        digest = hashlib.sha256(repr((__version__, torch.__version__, _BLOCK, shape, dtype, owner)).encode())
+        digest = hashlib.sha256(repr((__version__, torch.__version__, shape, dtype, owner)).encode())
         if hasattr(owner, "config"):
             digest.update(repr(owner.config()).encode())  # type: ignore[operator]
         for values in owner.state_dict().values():

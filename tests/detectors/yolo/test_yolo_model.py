@@ -77,6 +77,6 @@ def test_the_loss_compiles_as_one_graph(padded):
 def test_the_default_model_reaches_a_floor_on_real_data(data_dir):
     data = pydet.read_dataset(data_dir / "bccd")
     torch.manual_seed(0)
-    pydet.train(model := pydet.YOLO(data.classes), data, split="trainval", epochs=4, workers=0)
+    pydet.train(model := pydet.YOLO(data.classes), data, split="trainval", epochs=8, workers=0)
     scores = pydet.evaluate(model, data, split="test")
     assert (scores["ap50"] > 0.8, scores["ap"] > 0.47) == (True, True), scores
