@@ -1,6 +1,7 @@
 """Parts of a picture as pictures of their own."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from pydet import ops
 from pydet.structures import Sample
 
-_GREY = (128, 128, 128)
+_GREY = 0.5
 _TRIES = 30
 _SMALLEST_BACKGROUND = 0.15  # of the picture's side
 
@@ -48,7 +49,7 @@ class Cutout(NamedTuple):
             Image.Transform.AFFINE,
             tuple(matrix.flat),
             Image.Resampling.BILINEAR,
-            fillcolor=_GREY,
+            fillcolor="grey",
         )
 
 
@@ -60,3 +61,17 @@ def background_box(sample: Sample, rng: np.random.Generator) -> tuple[int, ...] 
     boxes = torch.from_numpy(np.hstack([corners, corners + sides])).float()
     free = boxes[(ops.box_iou(boxes, sample.boxes) == 0).all(dim=1)]
     return tuple(free[0].int().tolist()) if len(free) else None
+
+
+def warp(images: Tensor, regions: Sequence[Tensor], size: int | tuple[int, int]) -> Tensor:
+    """[sum of P, C, *size] from images [B,C,H,W] and [P,4] for each. What lies outside an image is grey."""
+    warped = ops.roi_align(
+        images - _GREY, list(regions), size, aligned=True, memory_format=torch.channels_last
+    )
+    return warped.add_(_GREY)
+
+
+def with_context(boxes: Tensor, context: float) -> Tensor:
+    """Grows boxes [...,4] until, on each side, the part `context` of the result lies around the box."""
+    margins = (boxes[..., 2:] - boxes[..., :2]) * (context / (1 - 2 * context))
+    return boxes + torch.cat([-margins, margins], dim=-1)

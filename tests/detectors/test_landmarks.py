@@ -11,7 +11,7 @@ from tiny_detectors import shapes, tiny
 import pydet
 from pydet.data.training_set import TrainingSet
 from pydet.detectors.landmarks.examples import Examples
-from pydet.detectors.landmarks.layouts import mirror_order, normalised_errors
+from pydet.detectors.landmarks.placing import mirror_order, normalised_errors
 from pydet.transforms.augmentation import Draw
 
 FACE = [f"{point:02}" for point in range(68)]

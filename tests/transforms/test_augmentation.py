@@ -5,8 +5,7 @@ from PIL import Image
 
 from pydet import Sample
 from pydet.data.training_set import TrainingSet
-from pydet.transforms.augmentation import Augmentation, Draw, to_bytes
-from pydet.transforms.colour import draw_jitter, jittered
+from pydet.transforms.augmentation import Augmentation, Draw, draw_jitter, jittered, to_bytes
 from pydet.transforms.resizing import InputFormat
 
 BOX = [120, 40, 280, 160]

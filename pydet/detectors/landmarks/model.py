@@ -11,8 +11,7 @@ from torch.nn import functional as F
 from pydet.data.dataset import Dataset
 from pydet.detectors.base import Detector
 from pydet.detectors.landmarks.examples import Examples, labelled_objects
-from pydet.detectors.landmarks.layouts import mirror_order
-from pydet.detectors.landmarks.placing import LandmarkPlacer
+from pydet.detectors.landmarks.placing import LandmarkPlacer, mirror_order
 from pydet.detectors.presets import BackboneSettings, choose_settings, require
 from pydet.detectors.stages import Stage
 from pydet.errors import InputError
@@ -171,7 +170,7 @@ def _numbered(count: int) -> tuple[str, ...]:
 
 
 class HeatmapHead(nn.Module):
-    """Each point has a softmax over the cells, and lies at its mean (Sun et al., 2018).
+    """Gives [B, 1 + 2K]: Pc's logit, then each point as the mean of a softmax over cells (Sun et al., 2018).
 
     The cells know their own place, so the head starts from where a point usually is, and looks from there.
     """

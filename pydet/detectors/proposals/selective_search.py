@@ -1,4 +1,4 @@
-"""Selective search (Uijlings et al., 2013). The method itself is in csrc/cpu/search."""
+"""Selective search (Uijlings et al., 2013) and its cache. The method itself is in csrc/cpu/search."""
 
 import hashlib
 import math

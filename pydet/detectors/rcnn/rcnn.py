@@ -26,10 +26,10 @@ from pydet.inference.suppression import best_detections
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED, lies_on_ignored
-from pydet.nn.warping import warp, with_context
 from pydet.structures import Detections, Targets
 from pydet.structures.boxes import has_area
 from pydet.transforms.augmentation import Augmentation
+from pydet.transforms.cutouts import warp, with_context
 from pydet.transforms.resizing import InputFormat
 
 _CONTEXT = 16 / 227

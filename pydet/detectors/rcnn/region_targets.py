@@ -1,4 +1,4 @@
-"""Which proposals a step trains on, and what it wants of them. All three generations draw them alike."""
+"""Which proposals a step trains on, and the classes and offsets that it wants of them."""
 
 from typing import NamedTuple
 

@@ -24,9 +24,9 @@ from pydet.inference.predictor import Predictor
 from pydet.nn.convolutionalize import Convolutional, convolutionalize
 from pydet.nn.losses import Mean
 from pydet.nn.sampling import UNUSED
-from pydet.nn.warping import warp, with_context
 from pydet.structures import Sample, Targets
 from pydet.transforms.augmentation import Augmentation, Draw
+from pydet.transforms.cutouts import warp, with_context
 from pydet.transforms.resizing import MAX_INPUT_SIDE, ShortSideFormat
 
 _CONTEXT = 1 / 8

@@ -117,8 +117,8 @@ class DistributionHead(Head):
 
         distance = sum_i place_i softmax(logits)_i    place_i = i - 1    place_last = (bins - 2) exp(t)
 
-    A cell has one slot, whose anchor is not used. The box loss alone trains the bins: the paper's
-    distribution focal loss gave no further gain.
+    A cell has one slot, whose anchor is not used. The box loss alone trains the bins: the distribution
+    focal loss of Li et al. (2020) gave no further gain.
     """
 
     bins: int = 16

@@ -24,8 +24,7 @@ from pydet.detectors.stages import Examples
 from pydet.engine import processes
 from pydet.inference.pipeline import stacked
 from pydet.structures import Targets
-from pydet.transforms.augmentation import Draw
-from pydet.transforms.colour import draw_jitter, jittered
+from pydet.transforms.augmentation import Draw, draw_jitter, jittered
 
 _SHARED_MEMORY = Path("/dev/shm")
 _BATCHES_AHEAD = 2  # for each worker

@@ -1,4 +1,4 @@
-"""A user's code inside a run."""
+"""Code that a run calls: a user's own, and the log for TensorBoard."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager

@@ -20,9 +20,8 @@ from pydet.engine.training.batches import Batches, own_turns
 from pydet.engine.training.callbacks import Callback, Callbacks, TrainingState
 from pydet.engine.training.display import Display
 from pydet.engine.training.optimiser import DivergedError, Optimiser
-from pydet.engine.training.plan import Plan, Position
+from pydet.engine.training.plan import Clock, Plan, Position, Schedule
 from pydet.engine.training.run_folder import RunFolder
-from pydet.engine.training.schedule import Clock, Schedule
 from pydet.nn.modes import evaluating
 from pydet.zoo.checkpoints import Checkpoint, header_of, write_checkpoint
 
