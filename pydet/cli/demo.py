@@ -1,5 +1,6 @@
 """`pydet demo`: the whole way from data to a picture, with nothing but this package."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +36,7 @@ def demo(
 
     choose_hardware("cpu", threads)
     folder = run_folder(out, "demo", resume=False)
+    warnings.filterwarnings("ignore", ".* look like training")  # Each is drawn anew.
     shapes = generate_shapes(1140, _SIZE, seed)
     data, val, test = shapes[:1000], shapes[1000:1040], shapes[1040:]
     torch.manual_seed(seed)
