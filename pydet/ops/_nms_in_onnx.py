@@ -106,5 +106,6 @@ def _survivors(boxes: Tensor, fmt: str, priorities: Tensor, iou_threshold: float
     corners, _ = finite_corners(boxes.float(), fmt)
     # The operator would turn an inverted box the right way round. Flattened, it overlaps nothing.
     corners = torch.cat([corners[:, :, :2], corners[:, :, 2:].maximum(corners[:, :, :2])], dim=2)
-    options = [torch.full([1], value, device=boxes.device) for value in (limit, iou_threshold, 0.5)]
-    return _onnx.node("NonMaxSuppression", [corners, priorities, *options], priorities[:, :1].nonzero())
+    options = [corners.new_full([1], threshold) for threshold in (iou_threshold, 0.5)]
+    inputs = [corners, priorities, corners.new_full([1], limit, dtype=torch.int64), *options]
+    return _onnx.node("NonMaxSuppression", inputs, corners[:, None, :, 0].nonzero())
