@@ -1,4 +1,4 @@
-"""What each trick for speed saves in a whole job, on one thread. One that saves less than a tenth is deleted.
+"""What each trick for speed saves in a whole job, on one thread.
 
 python -m benchmarks.tricks MODEL
 """
