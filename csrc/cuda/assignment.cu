@@ -232,9 +232,9 @@ __global__ void __launch_bounds__(kThreads) assigned_iou_kernel(SimOta problem) 
                  : problem.predicted_iou(point.image, point.number, problem.object<T>(point.image, object));
 }
 
-// There is a list for each level.
+// There is a list for each level. Without the second bound, ptxas spills to save registers.
 template <class T>
-__global__ void __launch_bounds__(kThreads) atss_search_kernel(Atss problem, Shortlists nearest) {
+__global__ void __launch_bounds__(kThreads, 4) atss_search_kernel(Atss problem, Shortlists nearest) {
   const WarpObject<T> object(problem, nearest.slices);
   if (!(object.box.area > 0)) return;
   const auto by_distance = [&](int64_t anchor) {
@@ -245,7 +245,7 @@ __global__ void __launch_bounds__(kThreads) atss_search_kernel(Atss problem, Sho
     nearest.enter(object, level, {problem.level_starts[level], problem.level_starts[level + 1]}, by_distance);
 }
 
-// Each object has room for `count` candidates. Without the second bound, ptxas spills to save registers.
+// Each object has room for `count` candidates. It needs the second bound too.
 template <class T>
 __global__ void __launch_bounds__(kThreads, 4)
     atss_kernel(Atss problem, Shortlists nearest, Claim* candidates, int count) {
