@@ -1,7 +1,7 @@
 import pytest
 
 from pydet.engine import processes
-from pydet.engine.training import schedule as clock
+from pydet.engine.training import plan as clock
 
 
 def test_shared_processes_ask_the_first_about_once_a_second(monkeypatch):

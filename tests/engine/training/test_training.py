@@ -10,8 +10,8 @@ from tiny_detectors import CLASSES, shapes, tiny
 
 import pydet
 from pydet.detectors.stages import FitStage
+from pydet.engine.training import plan as clock
 from pydet.engine.training import run
-from pydet.engine.training import schedule as clock
 from pydet.engine.training.optimiser import DivergedError, Optimiser, rate_factor
 from pydet.nn.losses import Mean
 
