@@ -1,13 +1,13 @@
 """Runs each kind of kernel of an installed pydet on a CPU-only torch, against values worked out by hand."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from pydet import ops
-from pydet.detectors.proposals import _search
 
 assert Path(ops.__file__).is_relative_to(sys.prefix), f"{ops.__file__} is not the installed copy"
 assert torch.version.cuda is None, f"torch {torch.__version__} has CUDA"
@@ -26,6 +26,9 @@ mean.sum().backward()
 assert mean.item() == 3
 assert ramp.grad.sum().item() == 1
 
-assert _search.boxes(np.zeros((2, 3, 3), np.uint8), ["Lab"], [50], ["CTSF"], 0, 1).tolist() == [[0, 0, 3, 2]]
+# By its folder, since the package around it needs the `detectors` extra.
+sys.path.append(str(Path(ops.__file__).parents[1] / "detectors" / "proposals"))
+search = import_module("_search")
+assert search.boxes(np.zeros((2, 3, 3), np.uint8), ["Lab"], [50], ["CTSF"], 0, 1).tolist() == [[0, 0, 3, 2]]
 
 print("The installed operators work.")
