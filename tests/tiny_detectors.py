@@ -43,7 +43,8 @@ def tiny(kind, classes=CLASSES, **changes):
 
 def stored(kind):
     """The checkpoint of a tiny model that has been trained on `shapes`."""
-    return next((Path(__file__).parent / "stored").glob(f"*/{kind}.safetensors"))
+    # The first by name: the order of a folder's listing differs between file systems.
+    return min((Path(__file__).parent / "stored").glob(f"*/{kind}.safetensors"))
 
 
 def assert_same_detections(found, wanted, pixels=0.05):
