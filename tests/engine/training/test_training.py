@@ -142,7 +142,7 @@ def test_ctrl_c_in_any_stage_resumes_to_the_same_weights(tmp_path, monkeypatch, 
             break
         except KeyboardInterrupt:
             options = {"workers": 0}
-    assert next(saves) > 4  # It stopped after each of the three epochs, at least.
+    assert next(saves) > (4 if kind == "yolo" else 5)  # YOLO has no stage but its three epochs.
     assert same(whole.state_dict(), model.state_dict())
 
 
