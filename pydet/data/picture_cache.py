@@ -1,4 +1,4 @@
-"""CachedPicture pictures, kept once for a training process and all its workers."""
+"""Decoded pictures, kept once for a training process and all its workers."""
 
 import mmap
 import multiprocessing

@@ -4,7 +4,7 @@ Whatever a public operator calls must stay within the Python that TorchScript ca
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -85,6 +85,11 @@ def reduced(loss: Tensor, reduction: str) -> Tensor:
 def largest_coordinate(boxes: Tensor) -> float:
     """Within this no area or squared distance of float32 or float64 boxes can overflow."""
     return 2.0**500 if boxes.dtype == torch.float64 else 2.0**60
+
+
+def first_tensor(arguments: tuple[Any, ...]) -> Tensor:
+    """Of an op's arguments, which may begin with a list of tensors."""
+    return arguments[0][0] if isinstance(arguments[0], list) else arguments[0]
 
 
 def widen(values: Tensor) -> Tensor:

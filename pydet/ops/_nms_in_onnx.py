@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pydet.ops import _codes, _onnx
-from pydet.ops._arguments import arithmetic_dtype
+from pydet.ops._arguments import as_float
 from pydet.ops.reference.iou import finite_corners
 
 _NO_LIMIT = 2**31 - 1
@@ -85,7 +85,7 @@ def _check(name: str, iou_threshold: float, overlap: int, exponent: float) -> No
 
 def _priorities(scores: Tensor) -> Tensor:
     """Distinct positive numbers [B, N] that sort in the order that NMS defines for scores [B, N]."""
-    scores = scores.to(arithmetic_dtype(scores, scores))
+    scores = as_float(scores)
     count, is_number = scores.shape[1], ~scores.isnan()
     order = scores.where(is_number, -math.inf).sort(dim=1, descending=True)[1]  # In ONNX, this is stable.
     countdown = torch.zeros_like(order) + torch.arange(count, 0, -1, device=order.device)

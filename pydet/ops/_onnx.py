@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pydet._private_torch import Op, is_tracing, kernel_for
+from pydet.ops._arguments import first_tensor
 
 _ATTRIBUTE_SUFFIXES = {int: "i", list: "i", float: "f", str: "s"}
 _OPSET = 18
@@ -24,8 +25,7 @@ def translate(op: Op, translation: Callable[..., Any]) -> None:
 
     def for_the_default_exporter(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
         # It traces twice. The first time it records each op whole, and the second time it functionalizes.
-        first = arguments[0][0] if isinstance(arguments[0], list) else arguments[0]
-        if is_running() and type(first).__name__ == "FunctionalTensor":
+        if is_running() and type(first_tensor(arguments)).__name__ == "FunctionalTensor":
             return translation(*arguments)
         return usual.call_boxed(keys, *arguments)
 

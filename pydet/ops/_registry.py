@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pydet._private_torch import Op, below_autograd, is_tracing, scriptable
 from pydet.ops import _library, _onnx
-from pydet.ops._arguments import check_same_device
+from pydet.ops._arguments import check_same_device, first_tensor
 
 Kernel = Callable[..., Any]
 
@@ -89,18 +89,14 @@ def _on_one_device(kernel: Kernel, names: list[str]) -> Kernel:
         for name, value in zip(names, arguments, strict=False):  # Trailing defaults are not passed.
             for tensor in value if isinstance(value, list) else [value]:
                 if isinstance(tensor, Tensor):
-                    check_same_device(names[0], _first_tensor(arguments), name, tensor)
+                    check_same_device(names[0], first_tensor(arguments), name, tensor)
         return kernel(*arguments)
 
     return checked
 
 
 def _through_the_cpu(op: Op) -> Kernel:
-    return lambda *arguments: _moved(op(*_moved(arguments, "cpu")), _first_tensor(arguments).device)
-
-
-def _first_tensor(arguments: tuple[Any, ...]) -> Tensor:
-    return arguments[0][0] if isinstance(arguments[0], list) else arguments[0]
+    return lambda *arguments: _moved(op(*_moved(arguments, "cpu")), first_tensor(arguments).device)
 
 
 def _moved(values: Any, device: torch.device | str) -> Any:

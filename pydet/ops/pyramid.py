@@ -212,7 +212,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 def _in_onnx(
     inputs: list[Tensor], rois: Tensor, spatial_scales: list[float], area_bounds: list[float], *options: Any
 ) -> Tensor:
-    corners = rois[:, 1:].to(arithmetic_dtype(inputs[0], inputs[0]))
+    corners = rois[:, 1:].to(arithmetic_dtype(inputs[0]))
     width, height = (corners[:, 2:] - corners[:, :2]).relu().unbind(1)
     level_of_roi = sum(
         ((width * height >= bound).long() for bound in area_bounds), torch.zeros_like(width).long()

@@ -11,7 +11,7 @@ from pydet.ops import _onnx, reference
 from pydet.ops._arguments import (
     MemoryFormat,
     OutputSize,
-    arithmetic_dtype,
+    as_float,
     as_height_and_width,
     as_rois,
     is_channels_last,
@@ -249,7 +249,7 @@ def roi_align_in_onnx(
     aligned: bool,
     *_: object,
 ) -> Tensor:
-    features = input.to(arithmetic_dtype(input, input))
+    features = as_float(input)
     rois, good = _good_rois(rois.to(features.dtype), input)
     low, high = rois[:, 1:3] * spatial_scale, rois[:, 3:] * spatial_scale
     if aligned and sampling_ratio <= 0:  # an inverted region has no samples, not a negative number of them

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,12 @@ class AugmentedSet(TrainingSet):
             data.cache,
             Supply.RANDOM,
         )
-        self.augment, self.class_count, self.keypoints = augment, class_count, keypoints
+        self._plain, self.augment, self.class_count, self.keypoints = data, augment, class_count, keypoints
+
+    @cached_property
+    def rarity(self) -> dict[int, float]:
+        """The plain set has measured the labels already."""
+        return self._plain.rarity
 
     def pixels(self, index: int, max_side: int) -> Sample:
         result = self.augment(*self._arguments(super().pixels(index, MAX_PIXELS)))
