@@ -1,9 +1,12 @@
 """One small dataset, written on the spot in each label format."""
 
 import json
+import warnings
 
 import numpy as np
 from PIL import Image
+
+from pydet import InputError, read_dataset
 
 SIZE = 200, 100
 CLASSES = ["cat", "dög 犬"]
@@ -145,3 +148,14 @@ def export_shapes(root, data):
         objects = [(data.classes[label], *box) for label, box in rows]
         write(root / f"labels/{number}.xml", voc_text(objects, size=sample.image.size))
     return root
+
+
+def read_aloud(root, **options):
+    """The contents of a dataset, or None if it is refused, and all that was said while it was read."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            found, said = contents(read_dataset(root, **options)), []
+        except InputError as error:
+            found, said = None, [error]
+    return found, "\n".join(map(str, [*said, *(one.message for one in caught)]))

@@ -20,6 +20,7 @@ def anchors(
     size: Annotated[int, Option(help="Side of the network's input.")] = 320,
     split: options.Split = None,
     images: options.Images = None,
+    format: options.Format = None,
     seed: options.Seed = 0,
     out: Annotated[Path, Option(metavar="FILE", help="The plot. It replaces no file.")] = Path("anchors.png"),
     as_json: options.Json = False,
@@ -30,9 +31,8 @@ def anchors(
     from pydet.detectors.yolo.anchors import cluster_anchors, mean_best_iou, shape_iou
     from pydet.transforms.resizing import InputFormat
 
-    sizes = measure(read_dataset(data, split, images=images), seed).in_input(
-        InputFormat((1, 1)).resized(size)
-    )
+    dataset = read_dataset(data, split, images=images, format=format)
+    sizes = measure(dataset, seed).in_input(InputFormat((1, 1)).resized(size))
     centres = cluster_anchors(sizes, count, seed)
     iou = mean_best_iou(sizes, centres)
     with creating(out if out.suffix else out / "anchors.png") as plot:

@@ -15,13 +15,14 @@ def convert(
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the pictures and labels.")],
     split: options.Split = None,
     images: options.Images = None,
+    format: options.Format = None,
 ) -> int:
     """Copy a dataset, with its labels in another format."""
     from pydet.data.reading import read_dataset
     from pydet.data.writing import check_destination, write_dataset
 
     check_destination(out, to)  # Reading decodes every picture, which can take minutes.
-    dataset = read_dataset(data, split, images=images)
+    dataset = read_dataset(data, split, images=images, format=format)
     write_dataset(dataset, out, to)
     boxes = sum(len(sample.boxes) for sample in dataset)
     print(printable(f"{data} -> {out} (pictures: {len(dataset)}, boxes: {boxes})"))

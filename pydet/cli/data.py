@@ -22,6 +22,7 @@ def data(
     path: options.Data,
     split: options.Split = None,
     images: options.Images = None,
+    format: options.Format = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Draw each picture with its labels there.")
     ] = None,
@@ -29,11 +30,13 @@ def data(
 ) -> int:
     """Summarise a dataset, and list every problem in it."""
     from pydet.data.reading import Contents
+    from pydet.data.splits import unused_in_training
 
-    contents = Contents(path, images, split, keypoints=False)
+    contents = Contents(path, images, split, keypoints=False, format=format)
     splits = contents.named(split) if split else ()
     checked, problems = contents.survey(splits)
-    data = checked.samples
+    data = contents.dataset(checked, splits)
+    unused = [] if split else [f"{path}: {reason}" for reason in unused_in_training(data)]
     if draw is not None:
         _check_folder(draw, data)
     counts = Counter(label for sample in data for label in sample.labels.tolist())
@@ -43,15 +46,16 @@ def data(
         "splits": contents.splits,
         "images": len(data),
         "empty_images": sum(len(sample.boxes) == 0 for sample in data),
+        "left_out_images": checked.left_out,
         "boxes": counts.total(),
         "difficult": sum(int(sample.difficult.sum()) for sample in data),
         "crowds": sum(int(sample.crowd.sum()) for sample in data),
         "turned_boxes": checked.drawn_as["turned box"],
-        "outlines": checked.drawn_as["outline"],
+        "outlines": sum(checked.drawn_as[shape] for shape in ("outline", "line", "points")),
         "keypoints": len(contents.keypoint_names),
         "classes": {name: counts[label] for label, name in enumerate(contents.classes)},
         "passed_over": contents.passed_over,
-        "problems": [problem.message for problem in problems if not problem.fatal],
+        "problems": [problem.message for problem in problems if not problem.fatal] + unused,
         "errors": [problem.message for problem in problems if problem.fatal],
     }
     print(json.dumps(summary) if as_json else "\n".join(map(printable, _lines(summary))))
@@ -91,6 +95,7 @@ def _lines(summary: dict[str, Any]) -> list[str]:
         "Format": " and ".join(summary["formats"]),
         "Splits": ", ".join(f"{name} {count}" for name, count in summary["splits"].items()) or "none",
         "Pictures": "{images}, of which {empty_images} have no objects".format_map(summary),
+        "Left out": summary["left_out_images"] and "{left_out_images} more pictures".format_map(summary),
         "Boxes": "{boxes}, of which {difficult} are difficult and {crowds} are crowds".format_map(summary),
         "Shapes": changed and f"{changed} became the axis-aligned boxes around them",
         "No labels": passed_over and f"in {len(passed_over)} other files, such as {passed_over[0]}",

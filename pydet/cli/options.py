@@ -24,6 +24,14 @@ Split = Annotated[str | None, Option(help="The split of the dataset to use, such
 Images = Annotated[
     Path | None, Option(metavar="DIR", help="The folder of the pictures, if pydet does not find it.")
 ]
+Format = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Read only this format: voc, coco, yolo, csv, open-images, labelme, cvat, "
+        "label-studio or imglab.",
+    ),
+]
 
 Conf = Annotated[float, Option(min=0, max=1, help="The confidence threshold: keep scores above it.")]
 Iou = Annotated[

@@ -26,6 +26,7 @@ def train(
         ),
     ] = None,
     images: options.Images = None,
+    format: options.Format = None,
     preset: Annotated[str | None, Option(help="default, small for CPUs, large for GPUs, or paper.")] = None,
     backbone: Annotated[str | None, Option(help="A timm model, such as resnet18.a1_in1k.")] = None,
     backbone_weights: Annotated[
@@ -82,7 +83,7 @@ def train(
     folder = run_folder(out, detector, resume)
     recipe = resumed_recipe(recipe, folder) if resume else recipe
     folder.command = recipe.as_json()
-    dataset = Contents(data, images, None, recipe.kind.uses_keypoints)
+    dataset = Contents(data, images, None, recipe.kind.uses_keypoints, format)
     dataset.check()
     model = recipe.model(dataset.classes, seed or 0, folder.last if resume else None)
     plan: dict[str, Any] = {

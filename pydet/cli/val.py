@@ -22,6 +22,7 @@ def val(
     data: options.Data,
     split: options.Split = None,
     images: options.Images = None,
+    format: options.Format = None,
     conf: options.Conf = defaults.VAL_CONF,
     iou: options.Iou = defaults.IOU,
     max_det: options.MaxDet = None,
@@ -49,7 +50,7 @@ def val(
 
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)
-    dataset, left_out = _read_scorable(detector, data, split, images)
+    dataset, left_out = _read_scorable(detector, data, split, images, format)
     if report is not None:
         prepare_report(detector, report)
     detector = optimized_if_it_pays(detector, len(dataset), tile)
@@ -78,11 +79,13 @@ def val(
     return 0
 
 
-def _read_scorable(model: "Predictor", path: Path, split: str | None, images: Path | None) -> "Scoring":
+def _read_scorable(
+    model: "Predictor", path: Path, split: str | None, images: Path | None, format: str | None
+) -> "Scoring":
     from pydet.data.reading import Contents
     from pydet.engine.metrics.evaluation import choose_pictures
 
-    scoring = choose_pictures(model, Contents(path, images, split, model.uses_keypoints), split)
+    scoring = choose_pictures(model, Contents(path, images, split, model.uses_keypoints, format), split)
     data, _ = scoring
     if model.uses_keypoints and not data.keypoint_names:
         raise InputError(f"{path}: has no keypoints to score landmarks against")

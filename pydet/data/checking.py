@@ -12,39 +12,49 @@ from typing import Any
 import torch
 
 from pydet.data.coordinates import Size, in_upright_pixels
-from pydet.data.formats.labels import Entry, Object, Shape, area
+from pydet.data.formats.labels import ANY_CLASS, Entry, Object, Shape, area
 from pydet.data.identity import Identity
 from pydet.data.problems import Problem
 from pydet.errors import InputError
 from pydet.media.images import Inspection, inspect_image, quiet_about_size
 from pydet.structures import Sample
 from pydet.structures.classes import class_key
+from pydet.structures.sample import Origin
 
 _AGREEMENT = 1.5  # In pixels: formats round, and count from 0 or from 1.
 _LEAST_INSIDE = 0.5
 _NO_POINT = math.nan, math.nan
 _MOST_THREADS = 8
+_LOST_WITH = {"turned box": "rotations of boxes", "outline": "outlines", "line": "lines", "points": "points"}
 
 
 @dataclass
 class Checked:
-    """`drawn_as` counts the objects by the shape that their labels had."""
+    """The pictures that can be used.
+
+    Attributes:
+        drawn_as: How many objects had each shape in their labels.
+        left_out: How many labelled pictures were found, and cannot be used.
+    """
 
     samples: list[Sample] = field(default_factory=list)
     identities: list[Identity] = field(default_factory=list)
     drawn_as: Counter[Shape] = field(default_factory=Counter)
+    left_out: int = 0
 
 
 def check_entries(
     entries: Iterable[Entry], classes: Sequence[str], keypoint_names: Sequence[str], problems: list[Problem]
 ) -> Checked:
-    """A sample for each picture that opens. Several entries for one picture must agree."""
+    """A sample for each picture that opens and has no fault. Several entries for one picture must agree."""
     by_image = defaultdict(list)
     for entry in entries:
-        problems += entry.problems
+        lost = entry.image.name if entry.image else "it"
+        problems += [*(Problem(f"{fault}; {lost} is left out") for fault in entry.faults), *entry.problems]
         if entry.image is not None:
             by_image[entry.image].append(entry)
-    inspections = _inspect_all(list(by_image), problems)
+    readable = [image for image, own in by_image.items() if not any(entry.faults for entry in own)]
+    inspections = _inspect_all(readable, problems)
     accounts = [(entry, seen) for image, seen in inspections.items() for entry in by_image[image]]
     placed = defaultdict(list)
     for (entry, _), (objects, remarks) in zip(accounts, in_upright_pixels(accounts), strict=True):
@@ -52,21 +62,39 @@ def check_entries(
 
     checked, labels = Checked(), {name: label for label, name in enumerate(classes)}
     for image, (size, _, fingerprint, look) in inspections.items():
-        (entry, objects, remarks), *others = sorted(
-            placed[image], key=lambda one: _detail(one[0]), reverse=True
-        )
-        problems += remarks
-        if objects is None:
-            continue
-        objects = _sound(objects, image, size, problems)
-        for other, its_objects, _ in others:
-            if its_objects is not None and not _agree(objects, _sound(its_objects, image, size, [])):
-                message = f"{entry.place} and {other.place} give {image.name} different boxes"
-                problems.append(Problem(f"{message}; pass only the label file that you want", fatal=True))
-        checked.samples.append(_sample(entry, size, objects, labels, keypoint_names))
-        checked.identities.append(Identity(fingerprint, image, look))
-        checked.drawn_as.update(found.drawn_as for found in objects)
+        if chosen := _agreed(placed[image], image, size, problems):
+            entry, objects = chosen
+            checked.samples.append(_sample(entry, size, objects, labels, keypoint_names))
+            checked.identities.append(Identity(fingerprint, image, look))
+            checked.drawn_as.update(found.drawn_as for found in objects)
+    checked.left_out = len(by_image) - len(checked.samples)
     return checked
+
+
+def _agreed(
+    accounts: Sequence[tuple[Entry, list[Object] | None, list[Problem]]],
+    image: Path,
+    size: Size,
+    problems: list[Problem],
+) -> tuple[Entry, list[Object]] | None:
+    """The fullest of a picture's entries and its sound objects, or None if the picture is left out."""
+    (entry, given, remarks), *others = sorted(accounts, key=lambda one: _detail(one[0]), reverse=True)
+    problems += remarks
+    if given is None:
+        return None
+    objects = _sound(given, image, size, problems)
+    if given and not objects:
+        problems.append(Problem(f"{entry.place}: no box remains, so {image.name} is left out"))
+        return None
+    for other, its_objects, _ in others:
+        if its_objects is not None and not _agree(objects, _sound(its_objects, image, size, [])):
+            message = f"{entry.place} and {other.place} give {image.name} different boxes"
+            if entry.reference and other.reference and entry.reference.near == other.reference.near:
+                problems.append(Problem(f"{message}, so it is left out"))
+                return None
+            cure = "pass only the label file that you want, or name its format with --format"
+            problems.append(Problem(f"{message}; {cure}", fatal=True))
+    return entry, objects
 
 
 def _inspect_all(images: Sequence[Path], problems: list[Problem]) -> dict[Path, Inspection]:
@@ -133,6 +161,12 @@ def _agree(first: Sequence[Object], second: Sequence[Object]) -> bool:
 def _sample(
     entry: Entry, size: Size, objects: Sequence[Object], labels: Mapping[str, int], names: Sequence[str]
 ) -> Sample:
+    unread = entry.unread + Counter(
+        _LOST_WITH[found.drawn_as] for found in objects if found.drawn_as != "box"
+    )
+    regions = [found for found in objects if found.name == ANY_CLASS]
+    objects = [found for found in objects if found.name != ANY_CLASS]
+    objects += [region._replace(name=name) for region in regions for name in labels]
     fields: dict[str, Any] = {
         "boxes": [found.box for found in objects],
         "labels": [labels[found.name] for found in objects],
@@ -141,8 +175,9 @@ def _sample(
         "areas": [found.area or area(found.box) for found in objects],
         "size": size,
         "splits": frozenset(entry.splits),
+        "origin": Origin(entry.id, tuple(found.id for found in objects), entry.categories, unread),
     }
     if names:
         points = [[(found.keypoints or {}).get(name, _NO_POINT) for name in names] for found in objects]
         fields["keypoints"] = torch.tensor(points).view(len(objects), len(names), 2)
-    return Sample.of(entry.image, fields)
+    return Sample(entry.image, **fields)

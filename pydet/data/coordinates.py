@@ -5,10 +5,10 @@ A label file may state another size: the one before EXIF rotation, or before the
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 
-from pydet.data.formats.labels import Entry, Object, Point, area, bounds
+from pydet.data.formats.labels import Entry, Object, moved
 from pydet.data.problems import Problem
 from pydet.media.images import SIDEWAYS, Inspection
 
@@ -41,8 +41,11 @@ def in_upright_pixels(
 
     results = []
     for (entry, seen), fit in zip(accounts, fits, strict=True):
-        if fit is _Fit.BOTH and evidence[_change(entry, seen)] & {_Fit.STATED, _Fit.ACTUAL} == {_Fit.STATED}:
-            fit = _Fit.STATED
+        if (
+            fit is _Fit.BOTH
+            and len(shown := evidence[_change(entry, seen)] & {_Fit.STATED, _Fit.ACTUAL}) == 1
+        ):
+            (fit,) = shown
         problems: list[Problem] = []
         results.append((_placed(entry, seen, fit, problems), problems))
     return results
@@ -74,8 +77,10 @@ def _placed(entry: Entry, seen: Inspection, fit: _Fit | None, problems: list[Pro
     width, height = seen.size
     if entry.in_fractions:
         return _scaled(entry.objects, width, height)
-    if 0 < max(_extent(entry)) <= 1 < min(seen.size):
-        problems.append(Problem(f"{entry.place}: coordinates must be in pixels, not fractions", fatal=True))
+    if entry.is_upright and entry.size == (height, width) and seen.orientation in SIDEWAYS:
+        # Label Studio's COCO has polygons in the size that it states, and rectangles in the upright one.
+        stretched = zip(entry.objects, _scaled(entry.objects, width / height, height / width), strict=True)
+        return [polygon if found.drawn_as == "outline" else found for found, polygon in stretched]
     if entry.size is None or fit in (None, _Fit.ACTUAL):
         return entry.objects
 
@@ -104,20 +109,14 @@ def _has_proportions(size: tuple[float, float], other: Size) -> bool:
 
 
 def _scaled(objects: Sequence[Object], across: float, down: float) -> list[Object]:
-    moved = (_moved(found, lambda x, y: (x * across, y * down)) for found in objects)
-    return [found._replace(area=found.area * across * down) if found.area else found for found in moved]
+    scaled = (moved(found, lambda x, y: (x * across, y * down)) for found in objects)
+    return [found._replace(area=found.area * across * down) if found.area else found for found in scaled]
 
 
 def _turned(objects: Sequence[Object], seen: Inspection) -> list[Object]:
     width, height = seen.size
     flips_x, flips_y = seen.orientation in (6, 7), seen.orientation in (7, 8)
     return [
-        _moved(found, lambda x, y: (width - y if flips_x else y, height - x if flips_y else x))
+        moved(found, lambda x, y: (width - y if flips_x else y, height - x if flips_y else x))
         for found in objects
     ]
-
-
-def _moved(found: Object, move: Callable[[float, float], Point]) -> Object:
-    first, second = move(*found.box[:2]), move(*found.box[2:])
-    points = found.keypoints and {name: move(*point) for name, point in found.keypoints.items()}
-    return found._replace(box=bounds([first, second if area(found.box) else first]), keypoints=points)

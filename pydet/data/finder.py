@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -80,16 +80,14 @@ class Finder:
         return _key(stem if f".{suffix.lower()}" in IMAGE_SUFFIXES else name) in self._by_stem
 
     def has_namesake(self, file: Path) -> bool:
-        return _key(file.stem) in self._by_stem
+        return self._known_stem(file.stem) is not None
 
     def with_stem(self, stem: str, near: Path, written: str = "") -> Path | None:
         """The picture with this stem. Of several, the path most like `written` wins, then `near`."""
-        spellings = stem, unquote(stem), _UPLOAD_PREFIX.sub("", unquote(stem))
-        key = next((key for key in map(_key, spellings) if key in self._by_stem), None)
-        if key is None:
+        if (key := self._known_stem(stem)) is None:
             return None
         found = self._in_folders(key, self.folder_names(near, written) & self._folder_names)
-        split = (self.split_of(near) if near.stem in spellings else self.split_of_labels(near)) or ""
+        split = (self.split_of(near) if near.stem in _spellings(stem) else self.split_of_labels(near)) or ""
         if len(found) <= _MOST_NAMESAKES_COMPARED:
             found = [path for path in found if not self._is_of_another_split(path, split, written)]
         if 1 < len(found) <= _MOST_NAMESAKES_COMPARED:
@@ -101,6 +99,21 @@ class Finder:
                 "give the pictures' folder with --images"
             )
         return found[0] if found else None
+
+    def _known_stem(self, stem: str) -> str | None:
+        key = next((key for key in map(_key, _spellings(stem)) if key in self._by_stem), None)
+        if key is None and _UPLOAD_PREFIX.match(stem):
+            return self._uploaded_as.get(_key(_spellings(stem)[-1]))
+        return key
+
+    @cached_property
+    def _uploaded_as(self) -> dict[str, str | None]:
+        """Label Studio makes an upload's spaces underscores, and drops other signs. Twins stay unknown."""
+        keys: dict[str, str | None] = {}
+        for key in self._by_stem:
+            uploaded = re.sub(r"[^-\w.]", "", key.replace(" ", "_"))
+            keys[uploaded] = None if uploaded in keys else key
+        return keys
 
     def _in_folders(self, key: str, names: frozenset[str]) -> list[Path]:
         """A picture that is missing from cam1 must not be taken from cam2."""
@@ -145,6 +158,10 @@ def _telling(folders: tuple[str, ...]) -> frozenset[str]:
     return frozenset(
         _key(name) for name in folders if not (_KIND_OF_FILE.search(name.lower()) or is_only_a_split(name))
     )
+
+
+def _spellings(stem: str) -> tuple[str, ...]:
+    return stem, unquote(stem), _UPLOAD_PREFIX.sub("", unquote(stem))
 
 
 def _key(name: str) -> str:

@@ -9,8 +9,9 @@ from pathlib import Path
 from pydet.data.checking import Checked, check_entries
 from pydet.data.dataset import Dataset
 from pydet.data.discovery import Findings, discover
-from pydet.data.formats.labels import Entry
+from pydet.data.formats.labels import ANY_CLASS, Entry
 from pydet.data.problems import Problem, by_folder, report
+from pydet.data.screening import screen
 from pydet.data.split_names import role, split_in, splits_meant
 from pydet.data.splits import Whole, is_selected
 from pydet.structures.classes import class_key, usual_spellings
@@ -22,11 +23,13 @@ def read_dataset(
     *,
     images: str | PathLike[str] | None = None,
     keypoints: bool = False,
+    format: str | None = None,
 ) -> Dataset:
     """Reads a dataset and checks its labels and pictures.
 
     The format is detected automatically. It can be Pascal VOC, COCO, YOLO, CSV, Open Images, LabelMe, CVAT,
-    Label Studio or imglab. You get a warning about any picture or box that is left out.
+    Label Studio or imglab. A label that cannot be read costs its picture, and not the dataset. You get a
+    warning about any picture or box that is left out.
 
     Args:
         path: The dataset's folder, or its label file.
@@ -34,15 +37,17 @@ def read_dataset(
             `train` and `evaluate` choose among its splits in the same way as the commands.
         images: The folder of the pictures, if they are not with the labels.
         keypoints: If the dataset has label files both with and without keypoints, read those with keypoints.
+        format: Read only the labels in this format: "voc", "coco", "yolo", "csv", "open-images", "labelme",
+            "cvat", "label-studio" or "imglab".
 
     Returns:
         A sequence with one `Sample` for each picture. Its `classes` attribute has the class names.
 
     Raises:
-        InputError: If no labels are found, the split does not exist, or the labels are malformed or
-            ambiguous. The message names the file and the line.
+        InputError: If no labels can be read, the split does not exist, or a file for many pictures is
+            malformed, or the labels are ambiguous. The message names the file and the line.
     """
-    contents = Contents(Path(path), Path(images) if images else None, split, keypoints)
+    contents = Contents(Path(path), Path(images) if images else None, split, keypoints, format)
     return replace(contents.select(contents.named(split) if split else ()), is_whole=not split)
 
 
@@ -53,10 +58,12 @@ class Contents(Whole):
         passed_over: Why each file that might have held labels does not.
     """
 
-    def __init__(self, path: Path, images: Path | None, split: str | None, keypoints: bool) -> None:
-        found = discover(path, images, split, keypoints)
+    def __init__(
+        self, path: Path, images: Path | None, split: str | None, keypoints: bool, format: str | None = None
+    ) -> None:
+        found = discover(path, images, split, keypoints, format)
         self.name = str(path)
-        self.formats = list(dict.fromkeys(labels.format for labels in found.labels))
+        self.formats = list(dict.fromkeys(labels.format for labels in found.labels if labels.format))
         self.passed_over = list(map(str, found.passed_over))
         self._entries = [entry for labels in found.labels for entry in labels.entries]
         self._aliases = found.aliases
@@ -64,8 +71,11 @@ class Contents(Whole):
         self.splits = {split: len(members[split]) for split in sorted(members)}
         self.unassigned = len({entry.image for entry in self._entries if entry.image and not entry.splits})
 
+        screened = screen(self._entries)
         declared = dict.fromkeys(name for labels in found.labels for name in labels.classes)
-        used = Counter(thing.name for entry in self._entries for thing in entry.objects)
+        used = Counter(
+            thing.name for entry in self._entries for thing in entry.objects if thing.name != ANY_CLASS
+        )
         respelt = usual_spellings(list(declared), used)
         for entry in self._entries if respelt else ():
             entry.objects = [one._replace(name=respelt.get(one.name, one.name)) for one in entry.objects]
@@ -77,6 +87,7 @@ class Contents(Whole):
         self._unreported = [
             *found.problems,
             *(problem for labels in found.labels for problem in labels.problems),
+            *screened,
             *(Problem(f"{path}: the class {odd!r} is read as {usual!r}") for odd, usual in respelt.items()),
             *_alike_classes(path, self.classes),
             *_unlabelled_pictures(found, self._entries),
@@ -98,6 +109,9 @@ class Contents(Whole):
         entries = [entry for entry in self._entries if is_selected(entry.splits, splits, less)]
         problems, self._unreported = self._unreported, []
         checked = check_entries(entries, self.classes, self.keypoint_names, problems)
+        if checked.left_out > 1:  # First, since only the first warnings are shown.
+            counts = f"{checked.left_out} of {checked.left_out + len(checked.samples)}"
+            problems.insert(0, Problem(f"{self.name}: {counts} labelled pictures are left out"))
         wanted = entries or self._entries
         if not any(entry.image for entry in wanted) and not any(problem.fatal for problem in problems):
             reasons = [*(problem for entry in wanted for problem in entry.problems), *problems]
@@ -111,6 +125,9 @@ class Contents(Whole):
     def select(self, splits: Collection[str], less: Collection[str] = (), quietly: bool = False) -> Dataset:
         checked, problems = self.survey(splits, less)
         report([] if quietly else problems)
+        return self.dataset(checked, splits)
+
+    def dataset(self, checked: Checked, splits: Collection[str]) -> Dataset:
         return Dataset(
             checked.samples,
             self.classes,

@@ -32,12 +32,16 @@ def as_dataset(data: Any, classes: Sequence[str]) -> Dataset:
         return dataset
     if dataset.parts:
         return concatenate([as_dataset(part, classes) for part in dataset.parts])
-    usable, problems = dict[int, Identity](), list[Problem]()
+    usable, emptied, problems = dict[int, Identity](), list[int](), list[Problem]()
     with quiet_about_size():
         for index in range(len(dataset)):
-            if identity := _check(_draw(dataset, index, seed=0), index, problems):
+            if identity := _check(sample := _draw(dataset, index, seed=0), index, problems):
                 usable[index] = identity
+                emptied += [index] if len(sample.boxes) and not _has_finite_area(sample.boxes).any() else []
         is_random = dataset.supply > Supply.STORED and _is_random(dataset, list(usable))
+    for index in [] if is_random else emptied:  # A random crop may well leave nothing of an object.
+        del usable[index]
+        problems.append(Problem(f"sample {index}: no box remains, so it is left out"))
     report(problems)
     identities = [Identity(None, index) if is_random else identity for index, identity in usable.items()]
     return replace(

@@ -157,6 +157,30 @@ def _divide(
     return Division(train.subset([index for index in range(len(train)) if index not in held]), val, val)
 
 
+def unused_in_training(data: Dataset) -> list[str]:
+    """What was labelled in a whole dataset, but would be neither learnt nor scored by default."""
+    if not any(len(sample.boxes) for sample in data):
+        return ["there are no labelled objects"] if len(data) else []
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            train = for_training(replace(data, is_whole=True), None, None, None, (), lambda _: ()).train
+    except InputError:  # It is only for scoring.
+        return []
+    used, reasons = {sample.image for sample in train}, []
+    others = (sample for sample in data if sample.image not in used)
+    if unused := [one.image for one in others if not {"val", "test"} & set(map(role, one.splits))]:
+        reasons.append(
+            f"{len(unused)} pictures, such as {unused[0]}, are not used in training, because they are in "
+            "another split, or are copies or versions of validation or test pictures"
+        )
+    labelled = {label for sample in data for label in sample.labels[~sample.crowd].tolist()}
+    learnt = {label for sample in train for label in sample.labels[~sample.ignored].tolist()}
+    if names := [data.classes[label] for label in sorted(labelled - learnt)]:
+        reasons.append(f"these classes have no object that training can learn: {listed(names)}")
+    return reasons
+
+
 class Scoring(NamedTuple):
     """`left_out` counts the pictures that `data` lacks because the model was trained on them."""
 

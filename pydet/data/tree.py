@@ -1,10 +1,10 @@
 """The files in a dataset's folder."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from pydet.data.problems import Problem
 from pydet.errors import InputError
 from pydet.media.images import IMAGE_SUFFIXES
 
@@ -15,17 +15,17 @@ _NOT_DATA = ("__MACOSX", "__pycache__", "node_modules", "site-packages")
 _RUN_FILES = frozenset({"run.json", "last.safetensors"})
 
 
-def files_under(folder: Path) -> list[Path]:
+def files_under(folder: Path, problems: list[Problem]) -> list[Path]:
     """In order of name, without hidden files and pydet's runs. A link is followed unless it loops."""
     files = []
-    for path in _walk(folder, ()):
+    for path in _walk(folder, (), problems):
         files.append(path)
         if len(files) > MAX_FILES:
             raise InputError(f"{folder}: the folder has more than the limit of {MAX_FILES:,} files")
     return files
 
 
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+def _walk(folder: Path, above: tuple[Path, ...], problems: list[Problem]) -> Iterator[Path]:
     real = folder.resolve()
     if any(parent.is_relative_to(real) for parent in above):
         return
@@ -41,9 +41,9 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         if entry.is_file():
             yield folder / entry.name
         elif entry.is_dir() and os.access(entry, os.R_OK):
-            yield from _walk(folder / entry.name, (*above, real))
+            yield from _walk(folder / entry.name, (*above, real), problems)
         elif entry.is_dir():
-            warnings.warn(f"{folder / entry.name}: no permission to read it, so it is left out", stacklevel=1)
+            problems.append(Problem(f"{folder / entry.name}: no permission to read it, so it is left out"))
 
 
 def pictures_among(files: Iterable[Path]) -> list[Path]:

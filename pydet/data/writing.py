@@ -11,21 +11,23 @@ from pathlib import Path
 
 from torch import Tensor
 
-from pydet.data.dataset import check_labels
+from pydet.data.dataset import Dataset, check_labels, identify
+from pydet.data.destination import check_free, move_out, unfinished_folder
 from pydet.data.formats.coco import COCO
-from pydet.data.formats.output import Format, Output, OutputPicture, annotations_of, omissions
+from pydet.data.formats.output import Detail, Format, Output, OutputPicture, annotations_of, omissions
 from pydet.data.formats.table import CSV
 from pydet.data.formats.voc import VOC
 from pydet.data.formats.yolo import YOLO
+from pydet.data.identity import Identity
 from pydet.data.split_names import split_in
 from pydet.errors import InputError
 from pydet.files import UniqueNames, safe_name
 from pydet.media.images import IMAGE_SUFFIXES, inspect_image, quiet_about_size, read_image
 from pydet.structures import Sample
+from pydet.structures.sample import Origin
 
 FORMATS = {"coco": COCO, "yolo": YOLO, "voc": VOC, "csv": CSV}
 
-_UNFINISHED = ".unfinished"
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -39,11 +41,12 @@ def write_dataset(
     """Writes pictures and their labels as a new dataset, which `read_dataset` can read.
 
     Picture files are copied unchanged, and pictures in memory are saved as PNG. One warning lists everything
-    that the format cannot store.
+    that is not written, such as the outlines of polygons, or flags that the format cannot store.
 
     Args:
         samples: A dataset, or any iterable of samples.
-        out: A new or empty folder. After a failure or an interruption, nothing is left in it.
+        out: A new or empty folder. After a failure or an interruption, nothing is left in it. After
+            the process was killed, the same folder can be used again.
         format: The label format: "coco", "yolo", "voc" or "csv".
         classes: The class names that the labels refer to. The default is `samples.classes`.
 
@@ -52,6 +55,7 @@ def write_dataset(
     """
     if classes is None and (classes := getattr(samples, "classes", None)) is None:
         raise InputError("the samples have no class names; pass them as classes=")
+    known = samples.known_identities if isinstance(samples, Dataset) else None
     with dataset_writer(
         out,
         format,
@@ -62,7 +66,7 @@ def write_dataset(
     ) as writer:
         for index, sample in enumerate(samples):
             try:
-                writer.add(sample)
+                writer.add(sample, identity=known[index] if known else None)
             except InputError as error:
                 raise InputError(f"sample {index}: {error}") from error
         if not writer.pictures:
@@ -87,7 +91,7 @@ def dataset_writer(
     check_destination(out, format)
     _check_classes(classes)
     chosen = FORMATS[format.lower()]
-    with _hidden_folder(out) as folder:
+    with unfinished_folder(out) as folder:
         writer = DatasetWriter(folder, chosen, classes, keypoint_names, keypoint_mirror)
         try:
             yield writer
@@ -102,10 +106,7 @@ def check_destination(out: Path, format: str) -> None:
     """Raises unless `format` is one that pydet writes, and `out` is a new or empty folder."""
     if format.lower() not in FORMATS:
         raise InputError(f"the format must be one of {', '.join(FORMATS)}, got {format!r:.60}")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: this is a file; choose a new or empty folder")
-    if out.is_dir() and (first := next(out.iterdir(), None)):
-        raise InputError(f"{out}: the folder already contains {first.name}; choose a new or empty folder")
+    check_free(out)
 
 
 class DatasetWriter:
@@ -126,26 +127,43 @@ class DatasetWriter:
         self._left_out = Counter[str]()
         (folder / format.picture_folder).mkdir()
 
-    def add(self, sample: Sample, scores: Tensor | None = None, name: str | None = None) -> None:
+    def add(
+        self,
+        sample: Sample,
+        scores: Tensor | None = None,
+        name: str | None = None,
+        identity: Identity | None = None,
+    ) -> None:
         """Adds a picture and its objects. If that fails, the dataset is as it was before.
 
         Args:
             scores: [N], one for each box.
             name: The stem of the picture's file. By default its own, or a number for a picture in memory.
+            identity: The picture's, if it is known already.
         """
         keypoint_count = self._check(sample, scores)
         file = self._new_file(sample, name)
         try:
             size = _store(sample, self._folder / file)
-            annotations = annotations_of(sample, size, scores)
-            self.pictures.append(OutputPicture(file, size, frozenset(sample.splits), annotations))
-        except BaseException:
-            (self._folder / file).unlink(missing_ok=True)
-            raise
+            sound = annotations_of(sample, size, scores)
+            # A crowd that is written without any flag would be learnt as one object.
+            has_flags = Detail.DIFFICULT in self._format.holds
+            kept = [one for one in sound if has_flags or not one.crowd]
+            if self._format.needs_identities and not (identity and identity.look):
+                with quiet_about_size():
+                    identity = identify(sample, len(self.pictures))
+            if kept or len(sample.boxes) == 0:
+                origin = sample.origin or Origin()
+                self.pictures.append(
+                    OutputPicture(file, size, frozenset(sample.splits), kept, origin, identity)
+                )
+        finally:
+            if not self.pictures or self.pictures[-1].file != file:
+                (self._folder / file).unlink(missing_ok=True)
         self._keypoint_names = self._keypoint_names or tuple(map(str, range(keypoint_count)))
-        self._left_out["boxes that are empty or outside their picture"] += len(sample.boxes) - len(
-            annotations
-        )
+        self._left_out["crowds"] += len(sound) - len(kept)
+        self._left_out["boxes that are empty or outside their picture"] += len(sample.boxes) - len(sound)
+        self._left_out["pictures with only such boxes"] += len(sample.boxes) > 0 and not kept
         self._left_out["proposals"] += 0 if sample.proposals is None else len(sample.proposals)
 
     def finish(self, out: Path) -> None:
@@ -158,13 +176,17 @@ class DatasetWriter:
         pictures = [picture._replace(splits=picture.splits.difference(lost)) for picture in self.pictures]
         output = Output(pictures, self._classes, self._keypoint_names, self._keypoint_mirror)
         self._format.write(output, self._folder)
-        _move_contents(self._folder, out, last=self._format.picture_folder)
+        move_out(self._folder, last=self._format.picture_folder)
 
         left_out = omissions(output, self._format) + self._left_out
+        unread = sum((Counter(picture.origin.unread) for picture in pictures), Counter[str]())
         left_out.update({f"membership of the split {split!r}": splits[split] for split in sorted(lost)})
-        if left_out:
-            counts = ", ".join(f"{what} ({count})" for what, count in left_out.items())
-            warnings.warn(f"{out}: {self._format.name} labels cannot store {counts}", stacklevel=1)
+        causes = {
+            f"{self._format.name} labels cannot store": left_out,
+            "pydet does not keep the source's": unread,
+        }
+        if said := [f"{cause} {_counted(counts)}" for cause, counts in causes.items() if counts]:
+            warnings.warn(f"{out}: {'; '.join(said)}", stacklevel=1)
 
     def _check(self, sample: Sample, scores: Tensor | None) -> int:
         """Gives the number of keypoints that each of its objects has."""
@@ -193,6 +215,10 @@ class DatasetWriter:
         )
 
 
+def _counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{what} ({count})" for what, count in counts.items())
+
+
 def _check_classes(classes: Sequence[str]) -> None:
     if isinstance(classes, str) or len(classes) == 0:
         raise InputError(f"classes must be a list of at least one name, got {classes!r:.60}")
@@ -219,27 +245,3 @@ def _store(sample: Sample, target: Path) -> tuple[int, int]:
     image = read_image(sample.image)
     image.save(target)
     return image.size
-
-
-@contextmanager
-def _hidden_folder(out: Path) -> Iterator[Path]:
-    """`read_dataset` does not look into it, so a killed process leaves nothing that reads as a dataset."""
-    is_new, folder = not out.exists(), out / _UNFINISHED
-    folder.mkdir(parents=True)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder)
-        if is_new and not any(out.iterdir()):
-            out.rmdir()
-
-
-def _move_contents(folder: Path, out: Path, last: str) -> None:
-    """The pictures go last, since labels without any picture cannot be read as a dataset."""
-    names = sorted((path.name for path in folder.iterdir()), key=lambda name: name == last)
-    if taken := [name for name in names if (out / name).exists()]:
-        raise InputError(
-            f"{out / taken[0]}: this was created while the dataset was being written, and is not overwritten"
-        )
-    for name in names:
-        (folder / name).rename(out / name)

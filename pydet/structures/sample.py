@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,24 @@ from pydet.structures.boxes import in_corner_format
 
 _PER_OBJECT = ("boxes", "labels", "keypoints", "difficult", "crowd", "areas")
 _COCO_NAMES = {"iscrowd": "crowd", "ignore": "difficult"}
+
+
+Id = int | str | None
+
+
+class Origin(NamedTuple):
+    """What a label file held beyond a sample's fields, so that a conversion can keep it or name it.
+
+    Attributes:
+        id, object_ids: COCO's ids of the picture and of its objects.
+        categories: COCO's id and supercategory for each class name.
+        unread: How many outlines, attributes and other details were not read.
+    """
+
+    id: Id = None
+    object_ids: tuple[Id, ...] = ()
+    categories: Mapping[str, tuple[Id, str]] = {}
+    unread: Mapping[str, int] = {}
 
 
 def _none_yet() -> Tensor:
@@ -37,6 +55,7 @@ class Sample:
         proposals: Region proposals for R-CNN and Fast R-CNN, `[P,4]` as x1, y1, x2, y2.
         size: The picture's (width, height) in pixels, if it is known without opening the picture.
         splits: The names of the splits that the picture belongs to, such as "train" and "trainval".
+        origin: What `read_dataset` notes for `write_dataset`, such as COCO's ids.
     """
 
     image: Any
@@ -49,6 +68,7 @@ class Sample:
     proposals: Tensor | None = None
     size: tuple[int, int] | None = None
     splits: frozenset[str] = frozenset()
+    origin: Origin | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self._convert("boxes", torch.float32, (None, 4))
@@ -132,7 +152,8 @@ class Sample:
             proposals=None if self.proposals is None else move_boxes(self.proposals),
             areas=None,
             size=None,
+            origin=None,
         )
 
 
-_FIELDS = tuple(part.name for part in fields(Sample))
+_FIELDS = tuple(part.name for part in fields(Sample) if part.name != "origin")

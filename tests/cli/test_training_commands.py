@@ -12,6 +12,8 @@ import pydet
 from pydet.cli import main
 from pydet.engine.training.run import Run
 
+CAT = ("cat", 1, 1, 9, 9)
+
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
@@ -164,10 +166,36 @@ def test_data_lists_every_problem_at_once_and_shows_names_as_text(pydet_, tmp_pa
     assert (status, summary["images"], summary["boxes"], summary["classes"]) == (0, 2, 1, {"[red]x": 1})
     write(root / "Annotations/b.xml", voc_text([("y", "?", 1, 9, 9), ("y", 1, "?", 9, 9)]))
     status, out, err = pydet_("data voc")
-    assert (status, "1 [red]x" in out, "a.xml:3" in out, "b.xml:2" in err, "b.xml:3" in err) == (
-        2,
-        *[True] * 4,
-    )
+    assert (status, err) == (0, "")
+    assert all(part in out for part in ("1 [red]x", "Left out  1", "a.xml:3", "b.xml:2", "b.xml:3"))
+    write(root / "more.json", '{"annotations": [')
+    status, _, err = pydet_("data voc")
+    assert (status, "more.json:1" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "command", ["data", "anchors", "train yolo --scratch", "val m.safetensors", "convert"]
+)
+def test_every_command_takes_the_format(pydet_, command):
+    pydet.save(tiny("yolo"), "m.safetensors")
+    more = ["--to", "voc", "--out", "new"] if command == "convert" else []
+    status, _, err = pydet_(f"{command} data --format coco", *more)
+    assert (status, "coco labels are not .xml files" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("splits", "words"),
+    [
+        ({"train": {"a": [CAT]}, "val": {"b": [CAT]}}, "Problems  none"),
+        ({"test": {"a": [CAT]}}, "Problems  none"),
+        ({"train": {"a": []}}, "there are no labelled objects"),
+        ({"train": {"a": [CAT]}, "extra": {"b": [CAT]}}, "b.jpg, are not used in training"),
+        ({"train": {"a": [CAT]}, "val": {"b": [("dog", *CAT[1:])]}}, "that training can learn: dog"),
+    ],
+)
+def test_data_finds_no_problem_only_if_training_uses_the_labels(pydet_, tmp_path, splits, words):
+    write_voc(tmp_path / "voc", splits)
+    assert words in pydet_("data voc")[1]
 
 
 def test_anchors_and_proposals_are_printed_and_drawn(pydet_):

@@ -101,6 +101,12 @@ def test_yolos_folder_of_backgrounds(tmp_path):
     assert contents(read_dataset(tmp_path)) == {"a": [BOX], "b": []}
 
 
+def test_a_folder_that_only_has_such_a_word_in_its_name_is_no_background(tmp_path, recwarn):
+    picture(tmp_path / "images/cocci/a.png"), picture(tmp_path / "images/gram_negative/b.png")
+    as_yolo(tmp_path, {"cocci/a": BOX}, "labels")
+    assert contents(read_dataset(tmp_path)) == {"a": [BOX]}
+
+
 @pytest.mark.parametrize("writer", WRITERS[:4])
 def test_a_repeated_box_counts_once(tmp_path, writer):
     picture(tmp_path / "a.jpg")

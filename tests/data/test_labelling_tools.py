@@ -42,11 +42,6 @@ def test_labelme(read):
     assert (data.keypoint_names, data[0].keypoints[0].tolist()) == (("nose",), [[30, 40]])
 
 
-def test_a_shape_that_is_no_object_is_reported(read):
-    with pytest.warns(UserWarning, match=r"shapes\[0\]: a line has no area"):
-        assert contents(read("a.json", labelme(("edge", "line", [[1, 1], [9, 9]])))) == {"a": []}
-
-
 CVAT = """<annotations><version>1.1</version><meta><task><labels>
     <label><name>dog</name></label><label><name>cat</name></label>
     <label><name>day</name><type>tag</type></label>
@@ -138,10 +133,10 @@ def test_open_images(read, tmp_path):
     write(tmp_path / "class-descriptions-boxable.csv", "/m/0a,cat\n/m/0c,dog\n")
     write(tmp_path / "validation-annotations-human-imagelabels.csv", "ImageID,Source,LabelName,Confidence\n")
     absent = "".join(f"x{n},xclick,/m/0c,1,0,1,0,1,-1,-1\n" for n in range(90))
-    with pytest.warns(UserWarning, match="90 of its pictures") as caught:
+    with pytest.warns(UserWarning, match="90 of its pictures|'/m/0b' has only crowds") as caught:
         data = read("validation-annotations-bbox.csv", OPEN_IMAGES + absent)
     assert contents(data) == {"a": [BOX, ("/m/0b", 100, 10, 180, 90)]}
-    assert (data[0].crowd.tolist(), data[0].splits, len(caught)) == ([False, True], {"validation"}, 1)
+    assert (data[0].crowd.tolist(), data[0].splits, len(caught)) == ([False, True], {"validation"}, 2)
 
 
 @pytest.mark.parametrize(

@@ -68,3 +68,13 @@ def test_a_picture_that_was_turned_without_a_trace_is_not_stretched_to_fit(tmp_p
     write_labels(tmp_path, "voc", (10, 110, 50, 190), (100, 200))
     with pytest.warns(UserWarning, match="rotated after it was labelled, so it is left out"):
         assert len(read_dataset(tmp_path)) == 0
+
+
+def test_boxes_that_fit_both_are_not_turned_if_others_show_that_they_are_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    boxes = {"a": (10, 120, 50, 180), "b": (10, 20, 40, 60)}
+    for stem, box in boxes.items():
+        picture(tmp_path / f"{stem}.jpg", exif=exif)
+        write_labels(tmp_path, "coco", box, (200, 100), stem)
+    assert contents(read_dataset(tmp_path)) == {stem: [("cat", *box)] for stem, box in boxes.items()}

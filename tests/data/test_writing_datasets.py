@@ -50,9 +50,10 @@ def names(data, sample):
     return [data.classes[label] for label in sample.labels]
 
 
-def assert_close(actual, expected):
+def assert_close(actual, expected, format=None):
+    atol = 0.5 if format == "voc" else 2e-3
     torch.testing.assert_close(
-        torch.as_tensor(actual).float(), torch.as_tensor(expected).float(), atol=2e-3, rtol=0, equal_nan=True
+        torch.as_tensor(actual).float(), torch.as_tensor(expected).float(), atol=atol, rtol=0, equal_nan=True
     )
 
 
@@ -71,7 +72,7 @@ def test_pictures_boxes_and_splits_come_back(format, splits):
         back = by_name(data)[given.image.name]
         assert back.image.read_bytes() == given.image.read_bytes()
         assert (names(data, back), back.splits) == ([CLASSES[i] for i in given.labels], given.splits)
-        assert_close(back.boxes, given.boxes)
+        assert_close(back.boxes, given.boxes, format)
 
 
 def test_pycocotools_reads_coco():
@@ -96,7 +97,27 @@ def test_torchvision_reads_voc():
     assert (image.size, target["annotation"]["size"]["width"]) == ((80, 40), "80")
     assert [(one["name"], one["difficult"]) for one in (dog, cat)] == [("dog", "1"), ("cat", "0")]
     assert dog["bndbox"] == {"xmin": "10", "ymin": "5", "xmax": "30", "ymax": "25"}
-    assert list(map(float, cat["bndbox"].values())) == BOXES[1]
+    assert list(map(int, cat["bndbox"].values())) == [0, 1, 80, 40]
+    assert [(one["pose"], one["truncated"]) for one in (dog, cat)] == [
+        ("Unspecified", "0"),
+        ("Unspecified", "1"),
+    ]
+
+
+def test_voc_keeps_a_box_that_is_thinner_than_a_pixel():
+    with pytest.warns(UserWarning, match=r"fractions of pixels \(1\)"):
+        [back] = round_trip([photo("a.jpg", [[79.6, 5.1, 80, 5.4]], [0])], "voc", ["dog"])
+    assert back.boxes.tolist() == [[79, 5, 80, 6]]
+
+
+@pytest.mark.parametrize("format", ["voc", "yolo"])
+def test_a_crowd_never_becomes_an_object(format):
+    samples = [photo("a.jpg", labels=[0, 0], crowd=[0, 1]), photo("b.jpg", crowd=[1, 1])]
+    with pytest.warns(UserWarning, match="crowd|held out"):
+        data = round_trip(samples, format)
+    expected = {"a.jpg": [False, True], "b.jpg": [True, True]} if format == "voc" else {"a.jpg": [False]}
+    assert {name: sample.ignored.tolist() for name, sample in by_name(data).items()} == expected
+    assert len(list(Path("out").rglob("*.jpg"))) == len(expected)
 
 
 def test_yolo_is_what_trainers_expect():
@@ -111,6 +132,33 @@ def test_yolo_is_what_trainers_expect():
     ]
     assert Path("out/labels/b.txt").read_text() == ""
     assert list(by_name(pydet.read_dataset("out", "valid"))) == ["b.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("splits", "counts"),
+    [
+        ([None] * 20, (18, 2)),
+        ([None] * 3, (2, 1)),
+        (["train"] * 10 + ["test"] * 2, (9, 1)),
+        (["train2014", "train2017", None, "valid", "test"], (3, 1)),
+        (["test"], (0, 1)),
+    ],
+)
+def test_yolo_always_has_train_and_val_and_keeps_the_datasets_own_splits(splits, counts):
+    samples = [photo(f"{n}.jpg", splits=frozenset(filter(None, [split]))) for n, split in enumerate(splits)]
+    back = by_name(round_trip(samples, "yolo"))
+    description = yaml.safe_load(Path("out/data.yaml").read_text())
+    train, val = (Path("out", description[key]).read_text().split() for key in ("train", "val"))
+    assert (len(train), len(val), set(train) & set(val)) == (*counts, set())
+    assert all(back[one.image.name].splits == one.splits for one in samples)
+
+
+@every_format
+def test_flags_come_back_or_are_counted(format):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        [back] = round_trip([photo("a.jpg", labels=[0, 0], crowd=[0, 1])], format, ["dog"])
+    assert back.crowd.any() != any("crowd" in str(one.message) for one in caught)
 
 
 def test_csv_is_a_plain_table():
@@ -190,29 +238,27 @@ def test_bad_classes_are_refused(classes, message):
     ("format", "lost"),
     [
         ("coco", "flip pairs of keypoints (1)"),
-        ("yolo", "difficult flags (1), crowd flags (1), areas (1), keypoint names (2)"),
-        (
-            "voc",
-            "crowd flags (1), areas (1), keypoints (3), keypoint names (2), flip pairs of keypoints (1)",
-        ),
+        ("yolo", "difficult flags (1), areas (1), keypoint names (2)"),
+        ("voc", "areas (1), keypoints (3), keypoint names (2), flip pairs of keypoints (1)"),
         ("csv", "areas (1), keypoints (3), keypoint names (2), flip pairs of keypoints (1)"),
     ],
 )
 def test_details_come_back_or_are_counted_in_one_warning(format, lost):
     points = [[[12, 7], [math.nan, math.nan]], [[0, 0], [70.5, 30]]]
-    given = photo("a.jpg", keypoints=points, difficult=[1, 0], crowd=[0, 1], areas=[99, 3060.75])
+    given = photo("a.jpg", keypoints=points, difficult=[1, 0], areas=[99, 3060.75])
+    given = replace(given, splits=frozenset({"val"}))
     dataset = Dataset([given], (*CLASSES, "bird"), keypoint_names=("left", "right"), keypoint_mirror=(1, 0))
     with pytest.warns(UserWarning, match="cannot store") as caught:
         pydet.write_dataset(dataset, "out", format)
     declares_classes = format in ("coco", "yolo")
     expected = lost if declares_classes else f"{lost}, classes without objects (1)"
+    expected += ", fractions of pixels (1)" * (format == "voc")
     assert [str(one.message).partition("cannot store ")[2] for one in caught] == [expected]
 
     data = pydet.read_dataset("out")
     assert data.classes == (dataset.classes if declares_classes else ("cat", "dog"))
     for field, words in {
         "difficult": "diff",
-        "crowd": "crowd",
         "areas": "areas",
         "keypoints": "s (3)",
     }.items():
@@ -228,7 +274,7 @@ def test_a_split_that_cannot_be_named_is_reported(format):
     with pytest.warns(UserWarning, match=r"the split '../up' \(1\)") as caught:
         data = round_trip(samples, format)
     is_held = format in ("voc", "csv")
-    assert ("fold1" not in str(caught[0].message)) == is_held
+    assert ("fold1" not in str(caught[-1].message)) == is_held
     assert by_name(data)["b.jpg"].splits == ({"fold1"} if is_held else set())
     assert sorted(path.name for path in Path().iterdir()) == ["out", "photos"]
 
@@ -241,19 +287,25 @@ def test_boxes_are_cut_to_the_picture(format):
     assert_close(back.boxes, [[0, 0, 80, 20]])
 
 
+def test_a_picture_that_loses_all_its_boxes_is_no_background():
+    with pytest.warns(UserWarning, match=r"pictures with only such boxes \(1\)"):
+        data = round_trip([photo("a.jpg"), photo("b.jpg", [[90, 0, 99, 9]], [0])], "coco")
+    assert list(by_name(data)) == ["a.jpg"]
+
+
 @every_format
 def test_scores_are_kept_or_counted(format):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with dataset_writer("out", format, CLASSES) as writer:
             writer.add(photo("a.jpg"), torch.tensor([0.9, 0.25]))
-    assert_close(pydet.read_dataset("out")[0].boxes, BOXES)
+    assert_close(pydet.read_dataset("out")[0].boxes, BOXES, format)
     if format == "coco":
         records = json.loads(Path("out/annotations/instances.json").read_text())["annotations"]
     elif format == "csv":
         records = list(csv.DictReader(Path("out/labels.csv").read_text().splitlines()))
     else:
-        assert str(caught[0].message).endswith("cannot store scores (2)")
+        assert "cannot store scores (2)" in str(caught[-1].message)
         return
     assert ([float(record["score"]) for record in records], caught) == ([0.9, 0.25], [])
 
@@ -327,4 +379,4 @@ def test_real_datasets_come_back_from_every_format(name, data_dir):
             back = by_name(data)[sample.image.name]
             splits = {"val" if (format, split) == ("yolo", "valid") else split for split in sample.splits}
             assert (names(data, back), back.splits) == (names(given, sample), splits)
-            assert_close(back.boxes, sample.boxes)
+            assert_close(back.boxes, sample.boxes, format)

@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from pydet.data.formats.labels import NotLabelsError
+from pydet.data.formats.labels import DECIMAL_COMMA, NotLabelsError
 from pydet.data.split_names import is_only_a_split
 from pydet.data.tree import as_path
 from pydet.errors import InputError
@@ -34,6 +34,7 @@ _HEADINGS = {
     "difficult": ("difficult", "isdifficult", "ignore"),
     "crowd": ("iscrowd", "isgroupof", "crowd"),
     "rotation": ("rotation",),
+    "confidence": ("score", "confidence"),
     "split": ("split", "datasplit", "splitname", "subset", "partition"),
     "is train": ("istrain", "istraining"),
     "is val": ("isval", "isvalid", "isvalidation"),
@@ -50,16 +51,22 @@ _WITHOUT_HEADER = {
     "nntnnnn": (*_SIZE, "class", *CORNERS),
 }
 _ROWS_ABOVE_HEADER = 20
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")  # Three digits could be thousands.
 
 
 class Layout(NamedTuple):
-    """`line` is the header's, or 0. `columns` has the places of those that pydet knows."""
+    """How a table is laid out.
+
+    Attributes:
+        line: The header's, or 0.
+        columns: The places of those that pydet knows.
+        has_decimal_commas: Whether some of its corners show that 1,234 is no thousand.
+    """
 
     delimiter: str
     line: int
     header: Sequence[str]
     columns: dict[str, int]
+    has_decimal_commas: bool
 
 
 def find_layout(path: Path) -> Layout:
@@ -72,13 +79,15 @@ def find_layout(path: Path) -> Layout:
                 rows += [(number, row)] if any(row) else []
         of_pictures = takewhile(lambda row: any(map(_is_picture, row[:2])), (row for _, row in rows))
         if names := next(filter(None, map(_unnamed_columns, of_pictures)), None):
-            return Layout(delimiter, 0, names, {name: place for place, name in enumerate(names)})
+            columns = {name: place for place, name in enumerate(names)}
+            return Layout(delimiter, 0, names, columns, _has_decimal_commas(rows, columns))
         for index, (number, row) in enumerate(rows[:_ROWS_ABOVE_HEADER]):
             columns = _named_columns(row)
             if not (missing := [name for name in NEEDED if name not in columns]):
                 _refuse_repeats(row, columns, f"{path}:{number}")
                 body = [cells for _, cells in rows[index + 1 :] if len(cells) == len(row)]
-                return Layout(delimiter, number, row, _split_column(body, columns) | columns)
+                columns = _split_column(body, columns) | columns
+                return Layout(delimiter, number, row, columns, _has_decimal_commas(rows, columns))
             if len(missing) < len(fewest_missing):
                 fewest_missing, line = missing, number
     if len(fewest_missing) == len(NEEDED):
@@ -90,10 +99,6 @@ def find_layout(path: Path) -> Layout:
 def read_rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     with open_text(path, MAX_CSV_BYTES) as file:
         yield from _rows(file, delimiter, path)
-
-
-def with_decimal_point(cell: str) -> str:
-    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
 def heading_key(cell: str) -> str:
@@ -131,6 +136,11 @@ def _split_column(body: Sequence[Sequence[str]], known: dict[str, int]) -> dict[
         if column not in known.values() and any(cells) and all(map(is_only_a_split, set(cells) - {""})):
             return {"split": column}
     return {}
+
+
+def _has_decimal_commas(rows: Iterable[tuple[int, Sequence[str]]], columns: dict[str, int]) -> bool:
+    places = [columns[name] for name in CORNERS]
+    return any(DECIMAL_COMMA.fullmatch(row[at]) for _, row in rows for at in places if at < len(row))
 
 
 def _is_picture(cell: str) -> bool:

@@ -5,27 +5,24 @@ from pathlib import Path
 
 from pydet.data.finder import Finder
 from pydet.data.formats.labels import (
+    UNNAMED_CLASS,
     Entry,
     Labels,
     Object,
     Point,
     flag,
+    keypoint_names_in,
     natural_order,
-    noting,
+    spanning,
     stated_size,
     turned,
 )
 from pydet.data.formats.xml_tree import Element
 
-_UNNAMED_CLASS = "object"
-
 
 def read_imglab(path: Path, root: Element, pictures: Finder) -> Labels:
-    entries = [
-        _entry(image, path, pictures) for images in root.all("images") for image in images.all("image")
-    ]
-    names = {name for entry in entries for found in entry.objects for name in found.keypoints or ()}
-    return Labels("imglab", entries, keypoint_names=natural_order(names))
+    entries = [_entry(image, path, pictures) for image in root.below("images", "image")]
+    return Labels("imglab", entries, keypoint_names=natural_order(keypoint_names_in(entries)))
 
 
 def _entry(image: Element, path: Path, pictures: Finder) -> Entry:
@@ -33,7 +30,7 @@ def _entry(image: Element, path: Path, pictures: Finder) -> Entry:
     entry = Entry(image.place, size=stated_size(given.get("width"), given.get("height")))
     entry.find_picture(given.get("file", ""), path, pictures)
     for box in image.all("box"):
-        with noting(entry.problems):
+        with entry.reading():
             entry.objects.append(_object(box))
     return entry
 
@@ -43,10 +40,7 @@ def _object(box: Element) -> Object:
     points: dict[str, Point] = {
         part.attributes.get("name", ""): (part.number("x"), part.number("y")) for part in box.all("part")
     }
-    found = Object(
-        box.text("label") or _UNNAMED_CLASS,
-        (left, top, left + width, top + height),
-        box.place,
+    found = spanning(box.text("label") or UNNAMED_CLASS, left, top, width, height, box.place)._replace(
         difficult=any(flag(box.attributes.get(name), name, box.place) for name in ("ignore", "difficult")),
         keypoints=points or None,
     )

@@ -26,11 +26,18 @@ def read_json(path: Path) -> Any:
 
 
 def records(parent: Record, key: str, above: str) -> list[tuple[str, Record]]:
-    """The records under a key, each with its location for messages, which starts with `above`."""
+    """The records under a key, each with its location for messages, which starts with `above`.
+
+    A value of another type becomes an empty record, so that it fails alone.
+    """
     found = parent.get(key) or []
-    if not (isinstance(found, list) and all(isinstance(record, dict) for record in found)):
+    if not isinstance(found, list):
         raise InputError(f"{above}{key} must be a list of objects")
-    return [(f"{above}{key}[{index}]", record) for index, record in enumerate(found)]
+    return [(f"{above}{key}[{index}]", as_record(record)) for index, record in enumerate(found)]
+
+
+def as_record(value: Any) -> Record:
+    return value if isinstance(value, dict) else {}
 
 
 def numbers(values: Any, name: str, place: str) -> list[float]:

@@ -1,73 +1,105 @@
 """LabelMe, and the tools made from it: a JSON file of shapes for each picture."""
 
+import base64
 import math
-from collections import defaultdict
+import os
 from pathlib import Path
+from typing import Any
 
 from pydet.data.finder import Finder
-from pydet.data.formats.json_file import Record, points, records
+from pydet.data.formats.json_file import Record, as_record, points, read_json, records
 from pydet.data.formats.labels import (
+    ANY_CLASS,
     Entry,
     Labels,
     Object,
-    Point,
+    Shape,
     around,
-    bounds,
     class_name,
     ellipse,
-    noting,
+    grouped,
+    keypoint_names_in,
+    marks,
     stated_size,
 )
-from pydet.data.problems import Problem
 from pydet.errors import InputError
+from pydet.files import cache_folder, replacing
+from pydet.media.images import digest
+
+_DRAWN_AS: dict[str, Shape] = {
+    "rectangle": "box",
+    "oriented_rectangle": "turned box",
+    "rotation": "turned box",
+    "polygon": "outline",
+    "quadrilateral": "outline",
+    "cuboid": "outline",
+    "mask": "outline",  # Its points are its box's corners.
+    "line": "line",
+    "linestrip": "line",
+}
+_FLAGS = ("difficult", "ignore")
+
+
+def is_labelme(document: Any) -> bool:
+    shapes = as_record(document).get("shapes")
+    return isinstance(shapes, list) and (
+        "imagePath" in document or any(as_record(shape).keys() >= {"label", "points"} for shape in shapes)
+    )
 
 
 def read_labelme(path: Path, document: Record, pictures: Finder) -> Labels:
-    """The shapes of one group and class are one object, and the group's points are its keypoints."""
     entry = Entry(str(path), size=stated_size(document.get("imageWidth"), document.get("imageHeight")))
     entry.find_namesake(path, str(document.get("imagePath") or ""), pictures)
-    parts: dict[tuple[str, str], list[Object]] = defaultdict(list)
-    keypoints: dict[str, dict[str, Point]] = defaultdict(dict)
+    entry.unread["tags"] = sum(map(bool, as_record(document.get("flags")).values()))
+    shapes = []
     for place, shape in records(document, "shapes", f"{path}: "):
-        with noting(entry.problems):
-            name, drawn = class_name(shape.get("label"), place), points(shape.get("points"), place)
-            kind, group = shape.get("shape_type") or "polygon", shape.get("group_id")
-            if kind == "point" and group is not None and drawn:
-                keypoints[str(group)][name] = drawn[0]
-            elif found := _object(name, str(kind), drawn, place):
-                # Two rectangles in a group are two objects that belong together, and not one in pieces.
-                key = place if group is None or found.drawn_as != "outline" else ""
-                parts[str(group), key or name].append(found._replace(difficult=_is_difficult(shape)))
+        with entry.reading():
+            name, group = class_name(shape.get("label"), place), shape.get("group_id")
+            flags = {flag for flag, is_set in as_record(shape.get("flags")).items() if is_set is True}
+            entry.unread["attributes"] += bool(shape.get("description") or flags.difference(_FLAGS))
+            found = _object(name, shape, place)
+            found = found._replace(difficult=any(flag in flags or shape.get(flag) is True for flag in _FLAGS))
+            # LabelMe's own converters reserve these two names.
+            if name == "__ignore__":
+                shapes.append((None, found._replace(name=ANY_CLASS, crowd=True, keypoints=None)))
+            elif name == "_background_":
+                entry.unread["outlines"] += 1
             else:
-                entry.problems.append(Problem(f"{place}: a {kind!s:.40} has no area, so it is left out"))
-
-    for (group, _), pieces in parts.items():
-        box = bounds([corner for piece in pieces for corner in (piece.box[:2], piece.box[2:])])
-        entry.objects.append(pieces[0]._replace(box=box, keypoints=keypoints.pop(group, None)))
-    for group in keypoints:
-        entry.problems.append(
-            Problem(f"{path}: the points of group {group} have no box, so they are left out")
-        )
-    names = [name for found in entry.objects for name in found.keypoints or ()]
-    return Labels("LabelMe", [entry], keypoint_names=names)
+                shapes.append((None if group in (None, "") else str(group), found))
+    entry.objects = grouped(shapes)
+    return Labels("LabelMe", [entry], keypoint_names=keypoint_names_in([entry]))
 
 
-def _object(name: str, kind: str, drawn: list[Point], place: str) -> Object | None:
-    match kind:
-        case "rectangle" | "mask":  # A mask's points are its box's corners.
-            return around(name, drawn, place, "box")
-        case "oriented_rectangle" | "rotation":
-            return around(name, drawn, place, "turned box")
-        case "polygon" | "quadrilateral":
-            return around(name, drawn, place)
-        case "circle":
-            if len(drawn) != 2:
-                raise InputError(f"{place}: a circle needs its centre and a point on it")
-            radius = math.dist(*drawn)
-            return ellipse(name, drawn[0], (radius, radius), 0, place)
-    return None
+def _object(name: str, shape: Record, place: str) -> Object:
+    kind, drawn = (
+        str(shape.get("shape_type") or "polygon").strip().lower(),
+        points(shape.get("points"), place),
+    )
+    if kind in ("point", "points"):
+        return marks(name, drawn, place)
+    if kind == "circle":
+        if len(drawn) != 2:
+            raise InputError(f"{place}: a circle needs its centre and a point on it")
+        return ellipse(name, drawn[0], (math.dist(*drawn),) * 2, 0, place)
+    if kind not in _DRAWN_AS:
+        raise InputError(f"{place}: the shape_type {kind!r:.40} is not known")
+    return around(name, drawn, place, _DRAWN_AS[kind])
 
 
-def _is_difficult(shape: Record) -> bool:
-    flags = shape["flags"] if isinstance(shape.get("flags"), dict) else {}
-    return any(given.get(name) is True for given in (shape, flags) for name in ("difficult", "ignore"))
+def use_embedded_picture(entry: Entry) -> None:
+    """For an entry without a picture file. The one in its JSON file, if any, is copied to pydet's cache."""
+    path = Path(entry.place)
+    if not (text := read_json(path).get("imageData")):
+        return
+    entry.problems.clear()  # They are about the missing file.
+    try:
+        content = base64.b64decode(str(text).rpartition(",")[2])
+    except ValueError:
+        entry.faults.append(f"{path}: imageData is not valid base64")
+        return
+    suffix = ".png" if content.startswith(b"\x89PNG") else ".jpg"
+    entry.image = cache_folder() / "pictures" / digest(os.fsencode(path.parent)).hex() / (path.stem + suffix)
+    if not entry.image.exists() or entry.image.read_bytes() != content:
+        entry.image.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(entry.image) as partial:
+            partial.write_bytes(content)

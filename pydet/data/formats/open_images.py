@@ -7,13 +7,12 @@ from pathlib import Path
 
 from pydet.data.finder import Finder
 from pydet.data.formats.csv_file import Layout, heading_key, read_rows
-from pydet.data.formats.labels import Entry, Labels, noting
+from pydet.data.formats.labels import LARGEST_FRACTION, Entry, Labels, check_fractions, noting
 from pydet.data.formats.table import each_row, object_in
 from pydet.data.problems import Problem
 from pydet.errors import InputError
 from pydet.text import read_start
 
-_LARGEST_FRACTION = 1.5
 _CLASS_ID = re.compile(r"/[mg]/\w+", re.IGNORECASE)
 
 
@@ -35,16 +34,17 @@ def read_open_images(path: Path, layout: Layout, tables: Sequence[Path], picture
                 entries[image] = Entry(place)
                 entries[image].find_picture(image, path, pictures)
             if entry := entries.get(image):
-                with noting(entry.problems):
+                with entry.reading():
                     found = object_in(cells, place)
-                    entry.objects.append(found._replace(name=names.get(found.name, found.name)))
+                    entry.objects.append(found._replace(name=names.get(found.name.lower(), found.name)))
     labels.entries = list(entries.values())
     # Other programs borrow these headings for pixels.
-    in_fractions = all(
-        max(found.box) <= _LARGEST_FRACTION for entry in labels.entries for found in entry.objects
-    )
+    fits = [max(found.box) <= LARGEST_FRACTION for entry in labels.entries for found in entry.objects]
+    in_fractions = 2 * sum(fits) >= len(fits)
     for entry in labels.entries:
         entry.in_fractions = in_fractions
+        with entry.reading():
+            entry.objects = list(map(check_fractions, entry.objects)) if in_fractions else entry.objects
     if absent:
         message = f"{path}: {len(absent)} of its pictures, such as {min(absent)!r:.60}, were not found"
         labels.problems.append(Problem(f"{message}; their labels are left out"))

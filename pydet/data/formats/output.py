@@ -11,8 +11,10 @@ from typing import NamedTuple, TextIO
 from torch import Tensor
 
 from pydet.data.formats.labels import Corners, Point, area
+from pydet.data.identity import Identity
 from pydet.structures import Sample
 from pydet.structures.classes import usual_spellings
+from pydet.structures.sample import Id, Origin
 
 _DECIMALS = 3
 
@@ -32,6 +34,7 @@ class Annotation(NamedTuple):
     area: float | None
     score: float | None
     keypoints: Sequence[Point | None]
+    id: Id
 
 
 class OutputPicture(NamedTuple):
@@ -41,6 +44,8 @@ class OutputPicture(NamedTuple):
     size: tuple[int, int]
     splits: frozenset[str]
     annotations: Sequence[Annotation]
+    origin: Origin
+    identity: Identity | None
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ class Output:
 class Detail(Enum):
     """What only some formats can hold. The values are the words of the warning."""
 
+    FRACTIONS = "fractions of pixels"
     DIFFICULT = "difficult flags"
     CROWD = "crowd flags"
     AREAS = "areas"
@@ -88,6 +94,7 @@ class Format(NamedTuple):
     Attributes:
         write: Writes the label files into the dataset's folder.
         holds_split: Whether a split of this name is read back under it.
+        needs_identities: Whether it may have to hold pictures out.
     """
 
     name: str
@@ -95,6 +102,7 @@ class Format(NamedTuple):
     write: Callable[[Output, Path], None]
     holds: frozenset[Detail]
     holds_split: Callable[[str], bool]
+    needs_identities: bool = False
 
 
 def rounded(value: float) -> float:
@@ -116,8 +124,10 @@ def annotations_of(sample: Sample, size: tuple[int, int], scores: Tensor | None)
     """The sample's objects, with boxes clipped to the picture. Boxes that become empty are left out."""
     columns = sample.labels, sample.boxes, sample.difficult, sample.crowd, sample.areas, scores
     rows = zip(*(_values(column, len(sample.boxes)) for column in (*columns, sample.keypoints)), strict=True)
+    stated = sample.origin.object_ids if sample.origin else ()
+    ids = stated if len(stated) == len(sample.boxes) else [None] * len(sample.boxes)  # Objects may have gone.
     annotations = []
-    for label, box, difficult, crowd, own_area, score, points in rows:
+    for (label, box, difficult, crowd, own_area, score, points), own_id in zip(rows, ids, strict=True):
         x1, y1, x2, y2 = (rounded(min(max(at, 0), side)) for at, side in zip(box, size * 2, strict=True))
         if not (all(map(math.isfinite, box)) and x1 < x2 and y1 < y2):
             continue
@@ -125,7 +135,9 @@ def annotations_of(sample: Sample, size: tuple[int, int], scores: Tensor | None)
             own_area = None
         score = round(score, 5) if _is_number(score) else None
         points = [(rounded(x), rounded(y)) if math.isfinite(x + y) else None for x, y in points or ()]
-        annotations.append(Annotation(label, (x1, y1, x2, y2), difficult, crowd, own_area, score, points))
+        annotations.append(
+            Annotation(label, (x1, y1, x2, y2), difficult, crowd, own_area, score, points, own_id)
+        )
     return annotations
 
 
@@ -150,5 +162,6 @@ def omissions(output: Output, format: Format) -> Counter[str]:
         Detail.KEYPOINT_MIRROR: sum(place < other for place, other in enumerate(output.keypoint_mirror)),
         Detail.UNUSED_CLASSES: len(set(output.classes) - used.keys()),
         Detail.ALIKE_CLASSES: len(usual_spellings([], used)),
+        Detail.FRACTIONS: sum(any(at % 1 for at in one.box) for one in annotations),
     }
     return Counter({detail.value: count for detail, count in counts.items() if detail not in format.holds})

@@ -1,54 +1,97 @@
 """Gives a JSON, XML or CSV file to the reader of its format, or says why it holds no labels."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from pydet.data.finder import Finder
-from pydet.data.formats.coco import read_coco
-from pydet.data.formats.csv_file import find_layout
+from pydet.data.formats.coco import COCO_LISTS, read_coco
+from pydet.data.formats.csv_file import Layout, find_layout
 from pydet.data.formats.cvat import read_cvat
 from pydet.data.formats.imglab import read_imglab
-from pydet.data.formats.json_file import read_json
+from pydet.data.formats.json_file import as_record, read_json
 from pydet.data.formats.label_studio import is_label_studio, read_label_studio
-from pydet.data.formats.labelme import read_labelme
-from pydet.data.formats.labels import Labels, NotLabelsError
+from pydet.data.formats.labelme import is_labelme, read_labelme
+from pydet.data.formats.labels import Entry, Labels, NotLabelsError
 from pydet.data.formats.open_images import is_open_images, read_open_images
 from pydet.data.formats.table import read_table
 from pydet.data.formats.voc import read_voc
 from pydet.data.formats.xml_tree import Element, read_xml
+from pydet.data.problems import Problem
 from pydet.data.split_names import is_only_a_split, role
 from pydet.errors import InputError
 from pydet.text import read_start
 
-Parsed = TypeVar("Parsed")
-
 TABLES = (".csv", ".tsv")
 SUFFIXES = (".json", ".xml", *TABLES)
+FORMAT_SUFFIXES = {
+    "voc": (".xml",),
+    "coco": (".json",),
+    "yolo": (),
+    "csv": TABLES,
+    "open-images": TABLES,
+    "labelme": (".json",),
+    "cvat": (".xml",),
+    "label-studio": (".json",),
+    "imglab": (".xml",),
+}
 
-_WORDS_OF_LABELS = re.compile(
-    r'"(annotations|categories|file_name|shapes|imagePath|original_width)"\s*:|<(annotations?|bndbox|box)[\s>]',
-    re.IGNORECASE,
+_READERS: dict[str, Any] = {
+    "voc": read_voc,
+    "coco": read_coco,
+    "csv": read_table,
+    "labelme": read_labelme,
+    "cvat": read_cvat,
+    "label-studio": read_label_studio,
+    "imglab": read_imglab,
+}
+_XML_ROOTS = {"annotation": "voc", "annotations": "cvat", "dataset": "imglab"}
+_ONE_PICTURE_A_FILE = ("voc", "labelme")
+_WORDS_OF_ONE_PICTURE = re.compile(r'"(shapes|imagePath)"\s*:|<(annotation|bndbox)[\s>]', re.IGNORECASE)
+_WORDS_OF_MANY = re.compile(
+    r'"(annotations|categories|file_name|original_width)"\s*:|<(annotations|box)[\s>]', re.IGNORECASE
 )
 _NAME_OF_LABELS = re.compile("annotation|instances|labels$", re.IGNORECASE)
-_XML_READERS = {"annotation": read_voc, "annotations": read_cvat, "dataset": read_imglab}
-_ONE_PICTURE_A_FILE = ("Pascal VOC", "LabelMe")
 
 
-def read_label_file(path: Path, tables: Sequence[Path], pictures: Finder) -> Labels:
+def format_named(name: str) -> str:
+    """The key in FORMAT_SUFFIXES for a name such as "Label Studio" or "pascal_voc"."""
+    keys = {key.replace("-", ""): key for key in FORMAT_SUFFIXES}
+    if (key := re.sub(r"^pascal|[\W_]", "", name.lower())) not in keys:
+        raise InputError(f"the format must be one of {', '.join(FORMAT_SUFFIXES)}, got {name!r:.60}")
+    return keys[key]
+
+
+def read_label_file(path: Path, tables: Sequence[Path], pictures: Finder, format: str | None) -> Labels:
     """`tables` are the dataset's CSV files, of which one may name the classes of another.
 
     Raises:
-        NotLabelsError: If it is a file of another kind, even a damaged one.
-        InputError: If it is a damaged label file.
+        NotLabelsError: If it is a file of another kind, even a damaged one, or is not in `format`.
+        InputError: If it is a damaged file with the labels of many pictures.
     """
     suffix = path.suffix.lower()
+    if format and suffix not in FORMAT_SUFFIXES[format]:
+        raise NotLabelsError(f"{path}: {format} labels are not {suffix} files")
+    content: Any
     if suffix in TABLES:
-        labels = _read_csv(path, tables, pictures)
+        content = _layout(path)
+        fitting = ["open-images", "csv"] if is_open_images(content) else ["csv", "open-images"]
     else:
-        labels = (_read_json if suffix == ".json" else _read_xml)(path, pictures)
-    if labels.format not in _ONE_PICTURE_A_FILE:
+        try:
+            content = read_json(path) if suffix == ".json" else read_xml(path)
+        except (InputError, OSError) as error:
+            return _damaged(path, error, pictures, format)
+        fitting = _json_formats(path, content) if suffix == ".json" else [_xml_format(path, content)]
+    if format and format not in fitting:
+        raise NotLabelsError(f"{path}: its format is {fitting[0]}, and not {format}", is_close=True)
+
+    format = format or fitting[0]
+    if format == "open-images":
+        labels = read_open_images(path, content, tables, pictures)
+    else:
+        labels = _READERS[format](path, content, pictures)
+    if format not in _ONE_PICTURE_A_FILE:
         _assign_splits(labels, path, pictures)
     return labels
 
@@ -58,62 +101,55 @@ def split_of_file(path: Path, pictures: Finder) -> str | None:
     return named[1] if named else pictures.split_of_labels(path)
 
 
-def _parsed(parse: Callable[[Path], Parsed], path: Path, pictures: Finder) -> Parsed:
-    try:
-        return parse(path)
-    except InputError as error:
-        if _was_labels(path, pictures):
-            raise
-        raise NotLabelsError(error, is_close=True) from None
-
-
-def _was_labels(path: Path, pictures: Finder) -> bool:
-    """For a file that does not parse. One with next to no content can be known only by its name."""
-    start = read_start(path)
+def _damaged(path: Path, error: InputError | OSError, pictures: Finder, format: str | None) -> Labels:
+    """A file for one picture costs that picture. One with next to no content is known only by its name."""
+    start = "" if isinstance(error, OSError) else read_start(path)
     is_stump = len(start.strip()) < 100 and pictures.has_namesake(path)
-    return bool(_WORDS_OF_LABELS.search(start) or _is_named_as_labels(path) or is_stump)
+    if (is_stump or _WORDS_OF_ONE_PICTURE.search(start)) and not _WORDS_OF_MANY.search(start):
+        if format in (None, *_ONE_PICTURE_A_FILE):
+            entry = Entry(str(path), faults=[Problem.of(error).message])
+            entry.find_namesake(path, "", pictures)
+            return Labels("", [entry])
+    elif format not in _ONE_PICTURE_A_FILE and (
+        isinstance(error, OSError) or _WORDS_OF_MANY.search(start) or _is_named_as_labels(path)
+    ):
+        raise error
+    raise NotLabelsError(error, is_close=True)
 
 
 def _is_named_as_labels(path: Path) -> bool:
     return bool(_NAME_OF_LABELS.search(path.stem)) or is_only_a_split(path.stem)
 
 
-def _read_json(path: Path, pictures: Finder) -> Labels:
-    document = _parsed(read_json, path, pictures)
-    keys = document.keys() if isinstance(document, dict) else set()
-    if keys >= {"images", "categories"}:
-        return read_coco(path, document, pictures)
-    if keys >= {"shapes", "imagePath"}:
-        return read_labelme(path, document, pictures)
-    if is_label_studio(document):
-        return read_label_studio(path, document, pictures)
-    if keys & {"images", "categories"} and "annotations" in keys:
-        lacking = "categories" if "images" in keys else "images"
-        raise NotLabelsError(f"{path}: the file looks like COCO JSON, but has no {lacking}", is_close=True)
+def _json_formats(path: Path, document: Any) -> list[str]:
+    lacking = [name for name in COCO_LISTS if name not in as_record(document)]
+    fits = {"coco": not lacking, "labelme": is_labelme(document), "label-studio": is_label_studio(document)}
+    if any(fits.values()):
+        return [format for format in fits if fits[format]]
+    if len(lacking) == 1:
+        raise NotLabelsError(f"{path}: the file looks like COCO JSON, but has no {lacking[0]}", is_close=True)
     raise NotLabelsError(f"{path}: the JSON is not in COCO, LabelMe or Label Studio format")
 
 
-def _read_xml(path: Path, pictures: Finder) -> Labels:
-    root = _parsed(read_xml, path, pictures)
-    if root.tag not in _XML_READERS or (root.tag != "annotation" and not _lists_pictures(root)):
+def _xml_format(path: Path, root: Element) -> str:
+    lists_pictures = any(child.tag in ("image", "images", "track") for child in root.children)
+    if root.tag not in _XML_ROOTS or (root.tag != "annotation" and not lists_pictures):
         raise NotLabelsError(f"{path}: its <{root.tag:.40}> is not in Pascal VOC, CVAT or imglab format")
-    return _XML_READERS[root.tag](path, root, pictures)
+    return _XML_ROOTS[root.tag]
 
 
-def _lists_pictures(root: Element) -> bool:
-    return any(child.tag in ("image", "images", "track") for child in root.children)
-
-
-def _read_csv(path: Path, tables: Sequence[Path], pictures: Finder) -> Labels:
+def _layout(path: Path) -> Layout:
     try:
-        layout = find_layout(path)
+        return find_layout(path)
     except NotLabelsError as error:
-        if _is_named_as_labels(path) and (error.is_close or not read_start(path).strip()):
+        start = read_start(path)
+        if "annotation_id" in start and "original_width" in start:
+            raise NotLabelsError(
+                f"{path}: Label Studio's tables are not read; export JSON", is_close=True
+            ) from None
+        if _is_named_as_labels(path) and (error.is_close or not start.strip()):
             raise InputError(error) from None
         raise
-    if is_open_images(layout):
-        return read_open_images(path, layout, tables, pictures)
-    return read_table(path, layout, pictures)
 
 
 def _assign_splits(labels: Labels, path: Path, pictures: Finder) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pydet.data.finder import Finder
-from pydet.data.formats.csv_file import CORNERS, NEEDED, Layout, read_rows, with_decimal_point
+from pydet.data.formats.csv_file import CORNERS, NEEDED, Layout, read_rows
 from pydet.data.formats.labels import Entry, Labels, Object, flag, noting, number, stated_size, turned
 from pydet.data.formats.output import Detail, Format, Output, OutputPicture, new_file
 from pydet.data.problems import Problem
@@ -27,13 +27,15 @@ def read_table(path: Path, layout: Layout, pictures: Finder) -> Labels:
             if cells["filename"] not in entries:
                 entries[cells["filename"]] = _entry(cells, place, path, pictures)
             entry = entries[cells["filename"]]
-            with noting(entry.problems):
+            with entry.reading():
                 if any(row[len(layout.header) :]):
                     cure = f"put quotes around values that contain {layout.delimiter!r}"
                     raise InputError(f"{place}: the row has more than {len(layout.header)} cells; {cure}")
                 entry.splits |= _splits(cells, place)
                 if any(cells[name] for name in NEEDED[1:]):
                     entry.objects.append(object_in(cells, place))
+                if cells.get("confidence"):
+                    entry.unread["scores"] += 1
     labels.entries = list(entries.values())
     if not entries:
         labels.problems.append(Problem(f"{path}: the file has a header, but no rows"))
@@ -46,25 +48,27 @@ def each_row(path: Path, layout: Layout) -> Iterator[tuple[str, list[str], Cells
         if line <= layout.line or row == layout.header or not any(row):
             continue
         cells = {name: row[column] if column < len(row) else "" for name, column in layout.columns.items()}
+        if layout.has_decimal_commas:
+            cells |= {name: cells[name].replace(",", ".") for name in (*CORNERS, "rotation") if name in cells}
         yield f"{path}:{line}", row, cells
 
 
 def object_in(cells: Cells, place: str) -> Object:
-    x1, y1, x2, y2 = (number(with_decimal_point(cells[name]), name, place) for name in CORNERS)
+    x1, y1, x2, y2 = (number(cells[name], name, place) for name in CORNERS)
     if not cells["class"]:
         raise InputError(f"{place}: the box has no class")
     # Open Images has -1 for "not known".
     difficult, crowd = (
         cells.get(name) != "-1" and flag(cells.get(name), name, place) for name in ("difficult", "crowd")
     )
-    degrees = number(with_decimal_point(cells.get("rotation") or "0"), "rotation", place)
+    degrees = number(cells.get("rotation") or 0, "rotation", place)
     return turned(Object(_unescaped(cells["class"]), (x1, y1, x2, y2), place, difficult, crowd), degrees)
 
 
 def _entry(cells: Cells, place: str, path: Path, pictures: Finder) -> Entry:
     entry = Entry(place, size=_picture_size(cells))
     if not cells["filename"]:
-        entry.problems.append(Problem(f"{place}: the row has no file name", fatal=True))
+        entry.faults.append(f"{place}: the row has no file name")
     else:
         entry.find_picture(cells["filename"], path, pictures)
     return entry
@@ -72,10 +76,10 @@ def _entry(cells: Cells, place: str, path: Path, pictures: Finder) -> Entry:
 
 def _picture_size(cells: Cells) -> tuple[float, float] | None:
     """Some tables give the box's own width and height."""
-    size = stated_size(*(with_decimal_point(cells.get(name, "")) for name in ("width", "height")))
+    size = stated_size(cells.get("width"), cells.get("height"))
     try:
-        x1, y1, x2, y2 = (float(with_decimal_point(cells[name])) for name in CORNERS)
-    except ValueError:
+        x1, y1, x2, y2 = (number(cells[name], name, "") for name in CORNERS)
+    except InputError:
         return size
     is_the_boxs = size is not None and max(abs(x2 - x1 - size[0]), abs(y2 - y1 - size[1])) <= 1
     return None if is_the_boxs and max(x1, y1) > 1 else size
@@ -135,6 +139,6 @@ CSV = Format(
     "CSV",
     picture_folder="images",
     write=write_table,
-    holds=frozenset({Detail.DIFFICULT, Detail.CROWD, Detail.SCORES}),
+    holds=frozenset({Detail.DIFFICULT, Detail.CROWD, Detail.SCORES, Detail.FRACTIONS}),
     holds_split=lambda split: safe_name(split) == split,
 )

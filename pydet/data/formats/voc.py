@@ -13,7 +13,6 @@ from pydet.data.formats.labels import (
     around,
     centred,
     flag,
-    noting,
     stated_size,
     turned,
 )
@@ -30,10 +29,11 @@ def read_voc(path: Path, root: Element, pictures: Finder) -> Labels:
     for size in root.all("size"):
         entry.size = stated_size(size.text("width"), size.text("height"))
     for element in root.all("object"):
-        with noting(entry.problems):
+        with entry.reading():
             if not _flag(element, "deleted"):
                 ignored = _flag(element, "difficult") or _flag(element, "ignore")
                 entry.objects.append(_object(element)._replace(difficult=ignored))
+                entry.unread.update(_details(element))
     return Labels("Pascal VOC", [entry])
 
 
@@ -41,10 +41,17 @@ def _flag(element: Element, tag: str) -> bool:
     return flag(element.text(tag), f"<{tag}>", element.place)
 
 
+def _details(element: Element) -> list[str]:
+    said = {element.text(tag).lower() for tag in ("pose", "truncated", "occluded")} - {"", "0", "unspecified"}
+    own = (one for one in element.below("attributes", "attribute") if one.text("name") != "rotation")
+    return ["attributes"] * (bool(said) or any(own)) + ["parts of objects"] * len(element.all("part"))
+
+
 def _object(element: Element) -> Object:
     """A <part> has a name and a box too, but is no object."""
     name = element.text("name")
-    match element.all("bndbox"), element.all("robndbox"), element.below("polygon", "pt"):
+    boxes = element.all("bndbox") or element.below("segm", "box")  # MIT's LabelMe has a box for a mask.
+    match boxes, element.all("robndbox"), element.below("polygon", "pt"):
         case [box], _, _ if name:
             x1, y1, x2, y2 = map(box.child_number, ("xmin", "ymin", "xmax", "ymax"))
             return turned(Object(name, (x1, y1, x2, y2), box.place), _rotation(element))
@@ -77,14 +84,28 @@ def write_voc(output: Output, folder: Path) -> None:
 def _document(picture: OutputPicture, classes: Sequence[str]) -> str:
     root = ElementTree.Element("annotation")
     _add_values(root, folder=picture.file.parent, filename=picture.file.name)
-    _add_values(ElementTree.SubElement(root, "size"), width=picture.size[0], height=picture.size[1], depth=3)
+    width, height = picture.size
+    _add_values(ElementTree.SubElement(root, "source"), database="Unknown")
+    _add_values(ElementTree.SubElement(root, "size"), width=width, height=height, depth=3)
+    _add_values(root, segmented=0)
     for annotation in picture.annotations:
-        x1, y1, x2, y2 = annotation.box
+        (x1, x2), (y1, y2) = (_in_whole_pixels(*annotation.box[axis::2]) for axis in (0, 1))
         element = ElementTree.SubElement(root, "object")
-        _add_values(element, name=classes[annotation.label], difficult=int(annotation.difficult))
+        _add_values(
+            element,
+            name=classes[annotation.label],
+            pose="Unspecified",
+            truncated=int(0 in (x1, y1, width - x2, height - y2)),
+            difficult=int(annotation.difficult or annotation.crowd),
+        )
         _add_values(ElementTree.SubElement(element, "bndbox"), xmin=x1, ymin=y1, xmax=x2, ymax=y2)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode")
+
+
+def _in_whole_pixels(start: float, end: float) -> tuple[int, int]:
+    """The nearest, unless nothing would remain between them."""
+    return (round(start), round(end)) if round(start) < round(end) else (math.floor(start), math.ceil(end))
 
 
 def _add_values(parent: ElementTree.Element, **values: object) -> None:

@@ -53,7 +53,7 @@ class _Builder(ContentHandler):
         place = f"{self.path}:{self._locator.getLineNumber()}"  # type: ignore[attr-defined]
         if len(self.open) > MAX_XML_DEPTH:
             raise InputError(f"{place}: the XML is nested deeper than the limit of {MAX_XML_DEPTH} elements")
-        element = Element(name.lower(), dict(attrs.items()), place)
+        element = Element(name.lower(), {key.lower(): value for key, value in attrs.items()}, place)
         self.open[-1].children.append(element)
         self.open.append(element)
 

@@ -1,6 +1,8 @@
 """YOLO: a text file for each picture, and a data.yaml or darknet's .data for the classes and splits."""
 
+import os
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from pydet.data.dataset import Dataset
 from pydet.data.finder import Finder
 from pydet.data.formats.labels import (
     Corners,
@@ -20,23 +23,27 @@ from pydet.data.formats.labels import (
     around,
     bounds,
     centred,
+    check_fractions,
+    contains,
     noting,
     number,
     pairs,
 )
 from pydet.data.formats.lists import read_list
 from pydet.data.formats.namesakes import return_borrowed_pictures
-from pydet.data.formats.output import Annotation, Detail, Format, Output, new_file
+from pydet.data.formats.output import Annotation, Detail, Format, Output, OutputPicture, new_file
+from pydet.data.hold_out import choose_held_out
 from pydet.data.problems import Problem, by_folder
 from pydet.data.split_names import role, split_in
 from pydet.data.tree import MAX_DEPTH, absolute, as_path, files_under, pictures_among
 from pydet.errors import InputError
+from pydet.structures import Sample
 from pydet.text import read_class_names, read_lines, read_start, read_text
 
-_LARGEST_FRACTION = 1.5
 _BEYOND_PICTURE = 0.05
 _BEYOND_BOX = 0.25  # of its side
 _OFF_CENTRE = 0.3  # of the points' span. A corner of a convex outline lies further out.
+_NEARLY_ALL = 0.9  # A damaged line must not change how the others are read.
 _VISIBILITIES = {-1.0, 0.0, 1.0, 2.0}
 
 Values = Sequence[float]
@@ -61,9 +68,11 @@ def find_meaning(lines: Sequence[Values]) -> Meaning:
     gains = (_is_in_picture(centred(*values[1:])) - _is_in_picture(centred(*values[:4])) for values in fives)
     if sum(gains) > len(fives) / 2:
         return Meaning(confidence_first=True)
-    long = [values for values in lines if len(values) > 5]
-    if len({len(values) for values in long}) != 1:
+    lengths = Counter(len(values) for values in lines if len(values) > 5)
+    usual = max(lengths, key=lengths.__getitem__, default=0)
+    if lengths[usual] <= _NEARLY_ALL * lengths.total():
         return Meaning()
+    long = [values for values in lines if len(values) == usual]
     extra = len(long[0]) - 4
     thirds = {value for values in long for value in values[6::3]}
     has_visibility = extra % 3 < 2 and thirds <= _VISIBILITIES and max(thirds, default=0) > 0
@@ -89,9 +98,7 @@ def object_on_line(name: str, values: Values, meaning: Meaning, place: str) -> O
         found = around(name, corners, place, "turned box" if len(corners) == 4 else "outline")
     else:
         raise InputError(f"{place}: expected a class, x, y, width and height, got {len(values) + 1} values")
-    if max(found.box) > _LARGEST_FRACTION:
-        raise InputError(f"{place}: coordinates must be fractions of the picture, from 0 to 1, not pixels")
-    return found
+    return check_fractions(found)
 
 
 def _points(values: Values, meaning: Meaning) -> dict[int, Point]:
@@ -111,21 +118,17 @@ def _looks_like(values: Values, meaning: Meaning) -> str:
     points = list(_points(values, meaning).values())
     near_box = centred(x, y, width * (1 + 2 * _BEYOND_BOX), height * (1 + 2 * _BEYOND_BOX))
     if not _is_in_picture(centred(x, y, width, height)) or not all(
-        _is_in(point, near_box) for point in points
+        contains(near_box, point) for point in points
     ):
         return "outline"
     # As an outline, the centre and the size would be its first two corners.
-    if len(points) < meaning.points or not _is_in((width, height), near_box):
+    if len(points) < meaning.points or not contains(near_box, (width, height)):
         return "points"
     x1, y1, x2, y2 = bounds(points)
     is_centred = abs(x - (x1 + x2) / 2) < _OFF_CENTRE * (x2 - x1) and abs(y - (y1 + y2) / 2) < _OFF_CENTRE * (
         y2 - y1
     )
     return "points" if is_centred else "either"
-
-
-def _is_in(point: Point, box: Corners) -> bool:
-    return box[0] <= point[0] <= box[2] and box[1] <= point[1] <= box[3]
 
 
 def _is_in_picture(box: Corners) -> bool:
@@ -135,6 +138,7 @@ def _is_in_picture(box: Corners) -> bool:
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _MOST_KEYPOINTS = 10_000
 _DESCRIBES_A_DATASET = re.compile(r"""(?<![\w-])(names|nc)["']?\s*:""")
+_CHOSEN_LISTS = {"train": "to-learn.txt", "val": "to-score.txt"}  # pydet's own choice, for other trainers
 _DATA_OPTION = re.compile(r"^[ \t]*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$", re.MULTILINE)
 
 
@@ -229,6 +233,8 @@ def _from_yaml(path: Path, fields: dict[str, Any], pictures: Finder) -> Descript
         case _:
             raise InputError(f"{path}: kpt_shape must be [points, 2] or [points, 3]")
 
+    if all(fields.get(split) == name for split, name in _CHOSEN_LISTS.items()):
+        return description  # The dataset's own splits are in the other lists.
     base = fields["path"] if isinstance(fields.get("path"), str) else ""
     for split, given in fields.items():
         if not (role(split) and split.isalnum()) or given in ("", "null", "~"):
@@ -243,7 +249,7 @@ def _from_yaml(path: Path, fields: dict[str, Any], pictures: Finder) -> Descript
                 continue
             if listed := source.is_file():
                 description.lists.append((source, split))
-            images = read_list(source, pictures, []) if listed else files_under(source)
+            images = read_list(source, pictures, []) if listed else files_under(source, description.problems)
             description.splits.setdefault(split, []).extend(pictures_among(images))
     return description
 
@@ -294,14 +300,16 @@ def _in_any_case(path: Path) -> Path | None:
 
 
 _MOST_UNNAMED_CLASSES = 10_000
-_STARTS_LIKE_LABELS = re.compile(r"\s*\d+(\.0*)?([ \t]+[-+.,\de]+){4}", re.IGNORECASE)
-_BACKGROUND_FOLDER = re.compile(r"(?<![a-z])(backgrounds?|bg|negatives?|neg|empty|no[ _-]?objects?)(?![a-z])")
+_LIKE_LABELS = re.compile(r"\d+(\.0*)?( [-+.\de]+){4}", re.IGNORECASE)
+_BACKGROUND_FOLDER = re.compile(
+    r"(backgrounds?|bg|negatives?|neg|empty|no[ _-]?objects?)([ _-]?(images|samples))?"
+)
 
 
 class _Line(NamedTuple):
     entry: Entry
     place: str
-    name: str
+    label: float
     values: list[float]
 
 
@@ -321,7 +329,7 @@ def read_yolo(description: Description, texts: Sequence[Path], pictures: Finder)
     labels.problems += by_folder(labels.set_aside, "not in any split that the YAML file lists")
 
     with_files = (entry for entry in labels.entries if entry.image in labelled)
-    _add_objects([line for entry in with_files for line in _lines(entry, description)], description, labels)
+    _add_objects([line for entry in with_files for line in _lines(entry)], description, labels)
     labels.entries += orphans
     if not description.classes:
         highest = max((int(found.name) for entry in labels.entries for found in entry.objects), default=-1)
@@ -341,7 +349,7 @@ def _pair(
     folders = {file.parent for file in used}
     # Beside pictures, a text file may as well be a caption or a README.
     others = [text for text in texts if text not in used]
-    like_labels = {text for text in others if _STARTS_LIKE_LABELS.match(read_start(text))}
+    like_labels = {text for text in others if _starts_like_labels(text)}
     folders |= {text.parent for text in like_labels}
 
     entries = [Entry(str(file), image, reference=Reference(file.stem, file)) for image, file in usual.items()]
@@ -358,6 +366,11 @@ def _pair(
     return labelled, [entry for entry in entries[len(usual) :] if entry.image is None]
 
 
+def _starts_like_labels(path: Path) -> bool:
+    first = next(filter(None, map(_words, read_start(path).split("\n"))), [])
+    return bool(_LIKE_LABELS.match(" ".join(first)))
+
+
 def _conventional_file(image: Path) -> Path | None:
     """Beside the picture, or where the last `images` in its path is `labels`."""
     parts = image.with_suffix(".txt").parts
@@ -366,7 +379,7 @@ def _conventional_file(image: Path) -> Path | None:
         for index in reversed(range(len(parts) - 1))
         if parts[index].lower() in ("images", "jpegimages")
     ]
-    return next((path for path in [*moved[:1], Path(*parts)] if path.is_file()), None)
+    return next(filter(os.path.lexists, [*moved[:1], Path(*parts)]), None)  # A broken link is no background.
 
 
 def _groups(
@@ -385,7 +398,7 @@ def _groups(
     for folder, images in folders.items():
         files = [file for image in images for file in labelled.get(image, ())]
         split = pictures.split_of(images[0])
-        if (files or _BACKGROUND_FOLDER.search(folder.name.lower())) and role(
+        if (files or _BACKGROUND_FOLDER.fullmatch(folder.name.lower())) and role(
             split or ""
         ) not in listed_roles:
             # Pictures may lie together, while their labels are divided.
@@ -397,27 +410,43 @@ def _split_of_labels(image: Path, labelled: dict[Path, list[Path]], pictures: Fi
     return pictures.split_of(labelled[image][0]) if image in labelled else None
 
 
-def _lines(entry: Entry, description: Description) -> list[_Line]:
-    lines, count = [], len(description.classes) or _MOST_UNNAMED_CLASSES
-    with noting(entry.problems):
+def _lines(entry: Entry) -> list[_Line]:
+    lines = []
+    with entry.reading():
         for line, text in enumerate(read_lines(Path(entry.place)), start=1):
-            place, words = f"{entry.place}:{line}", text.partition("#")[0].split()
-            with noting(entry.problems):
-                label, *values = [number(word, "each value", place) for word in words] or [0.0]
-                if not (label.is_integer() and 0 <= label < count):
-                    raise InputError(
-                        f"{place}: the class must be a whole number from 0 to {count - 1}, got {words[0]}"
-                    )
-                name = description.classes[int(label)] if description.classes else str(int(label))
-                lines += [_Line(entry, place, name, values)] if words else []
+            if words := _words(text):
+                place = f"{entry.place}:{line}"
+                with entry.reading():
+                    label, *values = [number(word, "each value", place) for word in words]
+                    lines.append(_Line(entry, place, label, values))
     return lines
+
+
+def _words(text: str) -> list[str]:
+    """A comma is a decimal point if something else separates the values."""
+    words = [word.rstrip(",") for word in text.partition("#")[0].replace(";", " ").split()]
+    return (
+        words[0].split(",")
+        if len(words) == 1 and words[0]
+        else [word.replace(",", ".") for word in words if word]
+    )
 
 
 def _add_objects(lines: Sequence[_Line], description: Description, labels: Labels) -> None:
     meaning = description.meaning or find_meaning([line.values for line in lines])
-    for entry, place, name, values in lines:
-        with noting(entry.problems):
+    count = len(description.classes) or _MOST_UNNAMED_CLASSES
+    # If the classes count from 1, then the lines that can be read have wrong names.
+    from_one = count > 1 and {line.label for line in lines} == set(range(1, count + 1))
+    for entry, place, label, values in lines:
+        with noting(labels.problems) if from_one else entry.reading():
+            if not (label.is_integer() and 0 <= label < count):
+                raise InputError(
+                    f"{place}: the class must be a whole number from 0 to {count - 1}, got {label:g}"
+                )
+            name = description.classes[int(label)] if description.classes else str(int(label))
             entry.objects.append(object_on_line(name, values, meaning, place))
+            if len(values) == 5:
+                entry.unread["scores"] += 1
     labels.keypoint_names = [str(point) for point in range(meaning.points)]
     labels.keypoint_mirror = description.keypoint_mirror
     if meaning.is_guess:
@@ -427,6 +456,7 @@ def _add_objects(lines: Sequence[_Line], description: Description, labels: Label
 
 
 _VISIBLE = 2
+_HELD_OUT = 0.1
 
 
 def write_yolo(output: Output, folder: Path) -> None:
@@ -434,12 +464,15 @@ def write_yolo(output: Output, folder: Path) -> None:
         with new_file(folder / "labels" / f"{picture.file.stem}.txt") as text:
             text.writelines(_line(annotation, picture.size, output) for annotation in picture.annotations)
     splits = output.by_split()
-    for split in filter(None, splits):
-        with new_file(folder / f"{split}.txt") as text:
-            text.writelines(f"./{picture.file.as_posix()}\n" for picture in splits[split])
+    lists = {f"{split}.txt": pictures for split, pictures in splits.items() if split}
+    description: dict[str, object] = {**_split_lists(list(filter(None, splits)))}
+    if "" in splits or not description.keys() >= _CHOSEN_LISTS.keys():
+        lists |= dict(zip(_CHOSEN_LISTS.values(), _train_and_val(output, folder), strict=True))
+        description |= _CHOSEN_LISTS
+    for name, pictures in lists.items():
+        with new_file(folder / name) as text:
+            text.writelines(f"./{picture.file.as_posix()}\n" for picture in pictures)
 
-    # Once data.yaml names a split, a picture that is in no split is no part of the dataset.
-    description: dict[str, object] = {} if "" in splits else {**_split_lists(splits)}
     description["names"] = dict(enumerate(map(str, output.classes)))
     if output.keypoint_names:
         description["kpt_shape"] = [len(output.keypoint_names), 3]
@@ -453,6 +486,27 @@ def _split_lists(splits: Collection[str]) -> dict[str, str]:
     """Trainers look for `train` and `val`, so `valid` or `val2017` gets that key if no other split could."""
     roles = Counter(map(role, splits))
     return {(roles[role(split)] == 1 and role(split)) or split: f"{split}.txt" for split in splits}
+
+
+def _train_and_val(output: Output, folder: Path) -> tuple[list[OutputPicture], list[OutputPicture]]:
+    """Trainers need both. If the dataset has no `val`, pictures are held out as pydet's training does it."""
+    roles = [(picture, set(map(role, picture.splits))) for picture in output.pictures]
+    train = [picture for picture, own in roles if not own & {"val", "test"}]
+    val = [picture for picture, own in roles if "val" in own]
+    if val or not train:
+        return train, val or list(output.pictures)
+    samples = [
+        Sample(folder / file, [one.box for one in annotations], [one.label for one in annotations])
+        for file, _, _, annotations, *_ in train
+    ]
+    identities = [picture.identity for picture in train if picture.identity]
+    data = Dataset(samples, tuple(output.classes), known_identities=identities)
+    if not (held := choose_held_out(data, max(_HELD_OUT, 1 / len(train)), ())):
+        warnings.warn(
+            "no picture can be held out, so `val` in data.yaml has the training pictures", stacklevel=1
+        )
+        return train, train
+    return [one for at, one in enumerate(train) if at not in held], [train[at] for at in sorted(held)]
 
 
 def _line(annotation: Annotation, size: tuple[int, int], output: Output) -> str:
@@ -469,6 +523,15 @@ YOLO = Format(
     "YOLO",
     picture_folder="images",
     write=write_yolo,
-    holds=frozenset({Detail.KEYPOINTS, Detail.KEYPOINT_MIRROR, Detail.UNUSED_CLASSES, Detail.ALIKE_CLASSES}),
+    holds=frozenset(
+        {
+            Detail.KEYPOINTS,
+            Detail.KEYPOINT_MIRROR,
+            Detail.UNUSED_CLASSES,
+            Detail.ALIKE_CLASSES,
+            Detail.FRACTIONS,
+        }
+    ),
     holds_split=lambda split: split.isalnum() and split_in(split) == split,
+    needs_identities=True,
 )
