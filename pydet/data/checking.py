@@ -49,7 +49,7 @@ def check_entries(
     """A sample for each picture that opens and has no fault. Several entries for one picture must agree."""
     by_image = defaultdict(list)
     for entry in entries:
-        lost = entry.image.name if entry.image else "it"
+        lost = entry.image.name if entry.image else "the record"
         problems += [*(Problem(f"{fault}; {lost} is left out") for fault in entry.faults), *entry.problems]
         if entry.image is not None:
             by_image[entry.image].append(entry)

@@ -76,14 +76,7 @@ def discover(
     _read_label_files(needed, tables, format, found)
     with noting(found.problems):
         _read_text_files(files, format, found)
-    found.passed_over += [
-        NotLabelsError(f"{file}: it is for another of COCO's tasks") for file in other_tasks
-    ]
-    unread = {
-        f"pictures' labels in the {task} files" for task in other_tasks.values() if task != "image_info"
-    }
-    for entry in (entry for labels in found.labels for entry in labels.entries if unread):
-        entry.unread.update(sorted(unread))
+    _pass_over_tasks(other_tasks, found)
     if keypoints:
         found.labels = [labels for labels in found.labels if labels.keypoint_names] or found.labels
     if not found.labels:
@@ -116,6 +109,14 @@ def _other_coco_tasks(files: list[Path], wanted: str) -> dict[Path, str]:
     tasks = {path: match[1] for path in files if (match := _COCO_TASKS.fullmatch(path.name))}
     task = next((task for task in (wanted, "instances", "person_keypoints") if task in tasks.values()), None)
     return {path: own for path, own in tasks.items() if task not in (None, own)}
+
+
+def _pass_over_tasks(tasks: dict[Path, str], found: Findings) -> None:
+    """A conversion must say that it drops their keypoints or captions."""
+    found.passed_over += [NotLabelsError(f"{file}: it is for another of COCO's tasks") for file in tasks]
+    for task in sorted(set(tasks.values()) - {"image_info"}):
+        for entry in (entry for labels in found.labels for entry in labels.entries):
+            entry.unread[f"pictures' labels in the {task} files"] = 1
 
 
 def _needed_for(split: str | None, files: list[Path], pictures: Finder) -> list[Path]:

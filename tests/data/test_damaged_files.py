@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 from darknet_files import conv, head, net, red_square, section, write_model
 from dataset_files import coco_document, picture, voc_text, write
+from test_label_studio import BRUSH, CAT, VERTICES, bitmask, result, row, task
 from test_labelling_tools import BOX, CVAT, CVAT_IMAGE, OPEN_IMAGES, labelme, studio_task
 
 import pydet
@@ -68,6 +69,10 @@ IMGLAB = """<dataset><images><image file="a.jpg"><box top="2" left="1" width="40
 TRACK = '<track label="cat"><box frame="0" outside="0" xtl="1" ytl="2" xbr="50" ybr="80"/></track>'
 YAML = "path: x\ntrain: images\nval: [images]\nnc: 1\nnames:\n  0: cat\nkpt_shape: [2, 3]\nflip_idx: [1, 0]\n"
 LABELME = labelme(("cat", "circle", [[50, 80], [10, 20]], 1), ("nose", "point", [[30, 40]], 1))
+SHAPES = [BRUSH, bitmask(), {"vertices": VERTICES}, {"x": 5, "y": 5, "width": 1}]
+RESULTS = [
+    result(one | {"labels": ["cat"]}, str(n), item_index=0, parentID="0") for n, one in enumerate(SHAPES)
+]
 FILES = {
     "voc": ("a.xml", voc_text([BOX], "a.jpg"), {}),
     "coco": ("x.json", coco(), {}),
@@ -75,6 +80,8 @@ FILES = {
     "cvat": ("x.xml", CVAT.format(CVAT_IMAGE + TRACK), {}),
     "labelme": ("a.json", json.dumps(LABELME), {}),
     "label studio": ("x.json", json.dumps([studio_task("/data/a.jpg")]), {}),
+    "label studio's masks": ("x.json", json.dumps(task({"pages": ["a.jpg"]}, *RESULTS)), {}),
+    "json-min": ("x.json", json.dumps([row("/data/a.jpg", label=[CAT])]), {}),
     "csv": (
         "x.csv",
         "filename,width,height,class,x1,y1,x2,y2,split\na.jpg,200,100,cat,1,2,30,40,train\n",

@@ -17,7 +17,7 @@ VERTICES = [{"x": x, "y": y, "isBezier": False} for x, y in TRIANGLE]
 
 
 def brush(*runs):
-    """The header gives 80,000 values of 8 bits, and lengths of 16 bits. A run is (length, value), or a list."""
+    """80,000 values of 8 bits, with lengths of 16 bits. A run is (length, value), or a list."""
     bits = f"{80_000:032b}{7:05b}" + "1111" * 4
     for run in runs:
         length, values = (len(run), run) if isinstance(run, list) else (run[0], run[1:])
@@ -144,7 +144,7 @@ def test_each_export_form_is_read_or_refused_by_name(tmp_path, form):
         {"photo": "https://example.com/a?token=1", "note": "b"},
         {"photo": "/storage-data/uploaded/?filepath=upload/1/0a1b2c3d-a.png"},
         {"photo": "/data/upload/1/0a1b2c3d-a.png", "name": "a.png"},
-        {"source": "https://example.com/gone.png", "photo": "a.png"},
+        {"source": "https://example.com/gone.png", "image": "a.png"},
     ],
 )
 def test_how_a_task_names_its_picture(read, data):

@@ -128,6 +128,11 @@ def test_a_damaged_file_for_one_picture(read, writer, damage):
     assert (found, name in said, "a.jpg is left out" in said) == ({"b": [BOX]}, True, True)
 
 
+def test_voc_objects_in_a_list_of_their_own_are_no_background(read):
+    text = voc_text(["<objects>", BOX, "</objects>"])
+    assert read({"a.xml": text, "b.xml": text}) == ({"a": [BOX], "b": [BOX]}, "")
+
+
 def test_a_broken_link_to_yolo_labels_is_no_background(read, tmp_path):
     (tmp_path / "a.txt").symlink_to("gone.txt")
     assert read(as_yolo({"b": [10]}))[0] == {"b": [BOX]}

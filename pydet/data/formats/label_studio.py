@@ -169,12 +169,11 @@ def _with_objects(
         targets: The names of the tags that any region of the project is on.
     """
     labelled = {name: own for name, own in entries.items() if name in targets}
-    if not labelled:  # Other fields may only repeat the picture's name.
-        found = {tuple(entry.image for entry in own): name for name, own in reversed(entries.items())}
-        names = [name for images, name in found.items() if any(images) or len(targets) > 1]
-        labelled = {name: entries[name] for name in names or list(entries)[:1]}
-
-    only = next(iter(labelled.values())) if len(entries) == 1 or len(labelled) == len(targets) == 1 else []
+    if not labelled:  # A second field may only repeat the picture's name.
+        first = {tuple(entry.image for entry in own): name for name, own in reversed(entries.items())}
+        labelled = {name: own for name, own in entries.items() if name in first.values()}
+    is_clear = len(labelled) == 1 and (len(entries) == 1 or len(targets) == 1)
+    only = next(iter(labelled.values())) if is_clear else []
     drawn = defaultdict(list)
     for region in regions:
         own = labelled.get(region.target) or only

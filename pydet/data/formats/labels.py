@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -143,12 +143,12 @@ def noting(problems: list[Problem]) -> Iterator[None]:
 
 
 def number(value: object, name: str, place: str) -> float:
-    if isinstance(value, str | int | float) and not isinstance(value, bool):
-        with suppress(ValueError, OverflowError):
-            if math.isfinite(float(value)):
-                return float(value)
-    if isinstance(value, str) and DECIMAL_COMMA.fullmatch(value):
-        return number(value.replace(",", "."), name, place)
+    try:
+        if type(value) in (str, int, float) and math.isfinite(result := float(value)):  # type: ignore[arg-type]
+            return result
+    except (ValueError, OverflowError):
+        if DECIMAL_COMMA.fullmatch(text := str(value)):
+            return number(text.replace(",", "."), name, place)
     raise InputError(f"{place}: {name} must be a number, got {value!r:.60}")
 
 

@@ -28,7 +28,7 @@ def read_voc(path: Path, root: Element, pictures: Finder) -> Labels:
     entry.find_namesake(path, root.text("filename"), pictures)
     for size in root.all("size"):
         entry.size = stated_size(size.text("width"), size.text("height"))
-    for element in root.all("object"):
+    for element in root.all("object") + root.below("objects", "object"):
         with entry.reading():
             if not _flag(element, "deleted"):
                 ignored = _flag(element, "difficult") or _flag(element, "ignore")

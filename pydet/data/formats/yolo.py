@@ -425,11 +425,9 @@ def _lines(entry: Entry) -> list[_Line]:
 def _words(text: str) -> list[str]:
     """A comma is a decimal point if something else separates the values."""
     words = [word.rstrip(",") for word in text.partition("#")[0].replace(";", " ").split()]
-    return (
-        words[0].split(",")
-        if len(words) == 1 and words[0]
-        else [word.replace(",", ".") for word in words if word]
-    )
+    if len(words) == 1 and words[0]:
+        return words[0].split(",")
+    return [word.replace(",", ".") for word in words if word]
 
 
 def _add_objects(lines: Sequence[_Line], description: Description, labels: Labels) -> None:
@@ -523,15 +521,8 @@ YOLO = Format(
     "YOLO",
     picture_folder="images",
     write=write_yolo,
-    holds=frozenset(
-        {
-            Detail.KEYPOINTS,
-            Detail.KEYPOINT_MIRROR,
-            Detail.UNUSED_CLASSES,
-            Detail.ALIKE_CLASSES,
-            Detail.FRACTIONS,
-        }
-    ),
+    holds=frozenset(Detail)
+    - {Detail.DIFFICULT, Detail.CROWD, Detail.AREAS, Detail.SCORES, Detail.KEYPOINT_NAMES},
     holds_split=lambda split: split.isalnum() and split_in(split) == split,
     needs_identities=True,
 )
