@@ -159,3 +159,11 @@ def read_aloud(root, **options):
         except InputError as error:
             found, said = None, [error]
     return found, "\n".join(map(str, [*said, *(one.message for one in caught)]))
+
+
+def assert_read_or_named(root, files, expected):
+    """The files give `expected` without a warning. If it is None, the error names the first of them."""
+    first, *_ = [write(root / name, text) for name, text in files.items()]
+    found, said = read_aloud(root)
+    assert found == expected
+    assert said == "" if expected else str(first) in said

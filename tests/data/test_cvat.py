@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from dataset_files import coco_document, contents, picture, read_aloud, voc_text, write
+from dataset_files import assert_read_or_named, coco_document, contents, picture, read_aloud, voc_text, write
 
 from pydet import read_dataset
 
@@ -111,12 +111,7 @@ NOT_READ = {
 @pytest.mark.parametrize("form", READ | NOT_READ)
 def test_each_export_form_is_read_or_refused_by_name(tmp_path, form):
     picture(tmp_path / "images/train/a.jpg")
-    files = [write(tmp_path / name, text) for name, text in (READ | NOT_READ)[form].items()]
-    found, said = read_aloud(tmp_path)
-    if form in READ:
-        assert (found, said) == ({"a": [BOX]}, "")
-    else:
-        assert (found, str(files[0]) in said) == (None, True)
+    assert_read_or_named(tmp_path, (READ | NOT_READ)[form], {"a": [BOX]} if form in READ else None)
 
 
 def test_a_group_is_one_object_with_its_keypoints(tmp_path):

@@ -5,7 +5,7 @@ import io
 import json
 
 import pytest
-from dataset_files import coco_document, picture, read_aloud, voc_text, write
+from dataset_files import assert_read_or_named, coco_document, picture, read_aloud, voc_text, write
 from PIL import Image
 
 BOX, OTHER = ("cat", 10, 20, 50, 80), ("cat", 100, 20, 140, 80)
@@ -129,12 +129,7 @@ NOT_READ = {
 @pytest.mark.parametrize("form", READ | NOT_READ)
 def test_each_export_form_is_read_or_refused_by_name(tmp_path, form):
     picture(tmp_path / "my cat (1).png")
-    files = [write(tmp_path / name, text) for name, text in (READ | NOT_READ)[form].items()]
-    found, said = read_aloud(tmp_path)
-    if form in READ:
-        assert (found, said) == ({"my cat (1)": [BOX]}, "")
-    else:
-        assert (found, str(files[0]) in said) == (None, True)
+    assert_read_or_named(tmp_path, (READ | NOT_READ)[form], {"my cat (1)": [BOX]} if form in READ else None)
 
 
 @pytest.mark.parametrize(

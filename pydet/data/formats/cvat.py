@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydet.data.finder import Finder
@@ -34,7 +34,7 @@ _OTHER_FRAME_NAMES = [
 _CUBOID_CORNERS = [corner + face for face in "12" for corner in ("tl", "bl", "tr", "br")]
 _FLAGS = ("difficult", "ignore", "is_crowd")
 
-Drawn = tuple[Element, Mapping[str, str]]
+Drawn = tuple[Element, dict[str, str]]
 """A shape, and the attributes with its label and group, which in a video are its track's."""
 
 

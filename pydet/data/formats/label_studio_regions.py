@@ -50,7 +50,7 @@ class Region(NamedTuple):
         keys = sorted((key for key in self.fields if key.endswith("labels")), key=len, reverse=True)
         if not keys or self.fields.get("type") == "relation":
             return None
-        given = next(filter(None, map(self.fields.get, keys)), [])
+        given: Any = next(filter(None, map(self.fields.get, keys)), [])
         return given if isinstance(given, list) else [given]
 
     @property

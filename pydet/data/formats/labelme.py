@@ -51,7 +51,7 @@ def read_labelme(path: Path, document: Record, pictures: Finder) -> Labels:
     entry = Entry(str(path), size=stated_size(document.get("imageWidth"), document.get("imageHeight")))
     entry.find_namesake(path, str(document.get("imagePath") or ""), pictures)
     entry.unread["tags"] = sum(map(bool, as_record(document.get("flags")).values()))
-    shapes = []
+    shapes: list[tuple[str | None, Object]] = []
     for place, shape in records(document, "shapes", f"{path}: "):
         with entry.reading():
             name, group = class_name(shape.get("label"), place), shape.get("group_id")

@@ -494,8 +494,8 @@ def _train_and_val(output: Output, folder: Path) -> tuple[list[OutputPicture], l
     if val or not train:
         return train, val or list(output.pictures)
     samples = [
-        Sample(folder / file, [one.box for one in annotations], [one.label for one in annotations])
-        for file, _, _, annotations, *_ in train
+        Sample.of(folder / file, {"boxes": [one.box for one in own], "labels": [one.label for one in own]})
+        for file, _, _, own, *_ in train
     ]
     identities = [picture.identity for picture in train if picture.identity]
     data = Dataset(samples, tuple(output.classes), known_identities=identities)
