@@ -20,7 +20,7 @@ from benchmarks import machine, report, timing
 from pydet import defaults
 from pydet.detectors import Detector
 from pydet.inference.onnx_runtime import open_session
-from pydet.media.sources import files_in
+from pydet.media.folders import files_in
 
 _MOST_PICTURES = 24
 _CPU = torch.device("cpu")

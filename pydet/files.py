@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 
 PARTIAL_FILES = ".????????????????.partial"
@@ -25,33 +25,48 @@ def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write to, which takes the place of `path` once the block has succeeded."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        yield partial
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(partial)):
-            raise OSError(error.errno, error.strerror, str(path)) from error
-        raise
+        with naming(path, str(partial)):
+            yield partial
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def numbered(path: Path) -> Iterator[Path]:
+@contextmanager
+def naming(path: Path, alias: str | None = None) -> Iterator[None]:
+    """An error in the block names `path`, if it has no file or only `alias`. A full disk's has none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, alias):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
+def numbered(path: Path, first: int = 1) -> Iterator[Path]:
     """dog.jpg, dog-2.jpg, dog-3.jpg and so on."""
-    return chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    return (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(first))
 
 
 @contextmanager
-def creating(path: Path) -> Iterator[Path]:
-    """Gives dog.jpg, or dog-2.jpg and so on, to write to. No file is replaced, and a failure leaves none."""
+def creating(path: Path, tried: Counter[Path] | None = None) -> Iterator[Path]:
+    """Gives dog.jpg, or dog-2.jpg and so on, to write to. No file is replaced, and a failure leaves none.
+
+    Args:
+        tried: One counter for all calls, so that each goes on from the last number that its name had.
+    """
+    tried = Counter() if tried is None else tried
     path.parent.mkdir(parents=True, exist_ok=True)
-    for choice in numbered(path):
+    for choice in numbered(path, 1 + tried[path]):
         with suppress(FileExistsError):
             choice.touch(exist_ok=False)
             break
+        tried[path] += 1
     try:
-        yield choice
+        with naming(choice):
+            yield choice
     except BaseException:
         choice.unlink(missing_ok=True)
         raise

@@ -19,9 +19,19 @@ def number_of(image):
 
 
 def write_video(
-    path, frames, *, rate=10, times=None, codec="libx264", pixels="yuv420p", sound=None, options=None, **tags
+    path,
+    frames,
+    *,
+    rate=10,
+    times=None,
+    codec="libx264",
+    pixels="yuv420p",
+    given="rgb24",
+    sound=None,
+    options=None,
+    **tags,
 ):
-    """Writes RGB arrays, in the format that the suffix names.
+    """Writes arrays whose layout is `given`, in the format that the suffix names.
 
     `times` are in seconds. `sound` is a codec, for a tone that starts half a second after the first frame.
     `options` go to the container, and `tags` are set on the encoder.
@@ -36,7 +46,7 @@ def write_video(
         if sound:
             write_tone(output, sound, times[0], times[-1] + 1 / rate)
         for image, time in zip(frames, times, strict=True):
-            frame = av.VideoFrame.from_ndarray(image, "rgb24")
+            frame = av.VideoFrame.from_ndarray(image, given)
             frame.pts, frame.time_base = round(time / tick), tick
             output.mux(stream.encode(frame))
         output.mux(stream.encode(None))

@@ -5,7 +5,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from pydet.cli.messages import USER_ERROR, complain, show_warning
+from pydet.cli.messages import INTERRUPTED, USER_ERROR, complain, show_warning
+from pydet.cli.stopping import stopping_like_ctrl_c
 from pydet.errors import InputError, MissingExtraError, detectors_extra
 
 
@@ -15,9 +16,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show every name.
     try:
+        with stopping_like_ctrl_c():
+            return _run(arguments)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _run(arguments: list[str]) -> int:
+    try:
         with warnings.catch_warnings(), detectors_extra():
             warnings.showwarning = show_warning
-            return _dispatch(arguments)
+            status = _dispatch(arguments)
+        print(end="", flush=True)  # A full disk or a closed pipe may show only now.
+        return status
     except (InputError, MissingExtraError, OSError, MemoryError) as error:
         complain(error)
         return USER_ERROR

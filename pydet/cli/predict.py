@@ -18,7 +18,15 @@ def predict(
         Argument(metavar="SOURCE", help="Pictures, folders, videos, or a camera such as camera:0."),
     ],
     conf: options.Conf = defaults.CONF,
-    iou: options.Iou = defaults.IOU,
+    iou: Annotated[
+        float | None,
+        Option(
+            min=0,
+            max=1,
+            help="The IoU threshold of NMS: drop a box that overlaps a better one of its class by more. "
+            f"By default the model's own, which is usually {defaults.IOU}.",
+        ),
+    ] = None,
     max_det: options.MaxDet = None,
     size: options.Size = None,
     classes: Annotated[str | None, Option(metavar="NAME,NAME", help="Keep only these classes.")] = None,
@@ -28,7 +36,9 @@ def predict(
     tile: options.Tile = None,
     batch: options.Batch = 1,
     recursive: Annotated[bool, Option("--recursive", help="Also read the folders inside a folder.")] = False,
-    every: Annotated[int, Option(min=1, metavar="N", help="Use only every Nth frame of a video.")] = 1,
+    every: Annotated[
+        int, Option(min=1, metavar="N", help="Use only every Nth frame of a video or a GIF.")
+    ] = 1,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Draw the detections into this folder. No file is replaced.")
     ] = None,
@@ -58,7 +68,7 @@ def predict(
     from pydet.media.video import is_video
     from pydet.zoo.checkpoints import load
 
-    files = gather_files(sources, recursive)
+    files = gather_files(sources, recursive, out)
     check_outputs(out, labels, crops)
     hardware = choose_hardware(device, threads)
     detector = load(model, weights=weights, names=names).to(hardware)

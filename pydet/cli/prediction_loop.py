@@ -10,12 +10,13 @@ from pathlib import Path
 from torch import Tensor
 
 from pydet.cli.messages import USER_ERROR, complain
-from pydet.cli.results import Results
+from pydet.cli.results import Results, is_output
 from pydet.detectors.landmarks.placing import LandmarkPlacer
 from pydet.errors import InputError, detectors_extra
 from pydet.inference.predictor import Predictor, StreamOptions
+from pydet.media.folders import files_in
 from pydet.media.read_ahead import decoders_for, paired
-from pydet.media.sources import Picture, files_in, read_pictures
+from pydet.media.sources import Picture, read_pictures
 from pydet.media.video import Video, is_camera, is_video
 from pydet.structures import Detections
 
@@ -43,13 +44,13 @@ class Search:
             yield picture.image, found.to("cpu")
 
 
-def gather_files(sources: Sequence[Path], recursive: bool) -> list[Path]:
-    """The named files and those in the named folders, in the order given."""
-    files = []
+def gather_files(sources: Sequence[Path], recursive: bool, out: Path | None) -> list[Path]:
+    """The named files, and those in the named folders that are no results in `out`, in the order given."""
+    files, is_result = [], out and partial(is_output, out.resolve())
     for source in sources:
         if not (source.exists() or is_camera(source)):
             raise InputError(f"{source}: no such file or folder")
-        files += files_in(source, recursive) if source.is_dir() else [source]
+        files += files_in(source, recursive, is_result) if source.is_dir() else [source]
     return files
 
 
@@ -68,7 +69,7 @@ def predict_each(search: Search, files: Sequence[Path], every: int, results: Res
                     _predict_video(search, path, every, results, bar, fail)
             else:
                 threads = decoders_for(search.model.device)
-                for image, found in search(read_pictures(alike, threads=threads, on_error=fail)):
+                for image, found in search(read_pictures(alike, every=every, threads=threads, on_error=fail)):
                     results.add_picture(image, found)
     return USER_ERROR if failures else 0
 

@@ -34,14 +34,14 @@ def propose(
     """Find regions by selective search, and draw them."""
     from pydet.cli.hardware import choose_hardware
     from pydet.detectors.proposals.selective_search import initial_segments, selective_search
-    from pydet.media.images import read_image
+    from pydet.media.images import read_image, save_image
 
     choose_hardware("cpu", threads)
     image = read_image(path)
     boxes = selective_search(image, mode, seed, size=size)
     is_file = out.suffix.lower() in (".png", ".jpg", ".jpeg")
     with creating(out if is_file else out / f"{path.stem}-proposals.png") as drawing:
-        draw_proposals(image, initial_segments(image, mode, size=size), boxes[:top]).save(drawing)
+        save_image(draw_proposals(image, initial_segments(image, mode, size=size), boxes[:top]), drawing)
     if as_json:
         corners = [[round(value, 2) for value in box] for box in boxes.tolist()]
         print(json.dumps({"image": str(path), "drawing": str(drawing), "boxes": corners}))

@@ -1,22 +1,26 @@
 """What `pydet predict` prints and writes. No file is ever replaced."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL.Image import Image
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
+from pydet.cli.stopping import closed_uninterrupted, uninterrupted
 from pydet.errors import InputError, printable
 from pydet.files import creating, numbered
 from pydet.media.crops import save_crops
 from pydet.media.drawing import draw
-from pydet.media.images import read_image
+from pydet.media.images import read_image, save_image
 from pydet.media.video import Frame, Video, is_camera
 from pydet.media.video.writer import VideoWriter
 from pydet.structures import Detections, Sample
@@ -25,6 +29,9 @@ if TYPE_CHECKING:
     from pydet.data.writing import DatasetWriter
 
 _KEPT_SUFFIXES = (".jpeg", ".jpg", ".png")
+_FOLDERS = re.compile(r"crops|dataset(-\d+)?")
+_MARK = "Detections drawn by pydet"
+_MARK_WITHIN_BYTES = 1024  # of a picture's start, or of a video's end
 
 
 @dataclass(frozen=True)
@@ -33,19 +40,24 @@ class Results:
     as_json: bool
     labels: "DatasetWriter | None"
     crops: bool
+    tried: Counter[Path] = field(default_factory=Counter)
 
     def add_picture(self, pixels: Tensor, found: Detections) -> None:
+        """Each frame of an animation counts as a picture."""
         assert found.source is not None
-        path, image, drawing = found.source, pixels.permute(1, 2, 0).numpy(), None
-        if self.out is not None:
-            name = path.name if path.suffix.lower() in _KEPT_SUFFIXES else f"{path.stem}.png"
-            with creating(self.out / name) as drawing:
-                draw(image, found).save(drawing, quality=95)
-        self._keep(path, image, found, path.stem)
+        path, frame, image, drawing = found.source, found.frame, pixels.permute(1, 2, 0).numpy(), None
+        stem = _numbered(path.stem, frame)
+        with uninterrupted():
+            if self.out is not None:
+                suffix = path.suffix if path.suffix.lower() in _KEPT_SUFFIXES else ".png"
+                with creating(self.out / f"{stem}{suffix}", self.tried) as drawing:
+                    _save_marked(draw(image, found), drawing)
+            self._keep(path if frame is None else image, image, found, stem)
         if self.as_json:
             _print_json({"image": str(path)}, found)
         else:
-            _print_summary(path, _counted(Counter(found.names)), drawing)
+            place = path if frame is None else f"{path}, frame {frame.number}"
+            _print_summary(place, _counted(Counter(found.names)), drawing)
 
     @contextmanager
     def of_video(self, path: Path, video: Video) -> Iterator[Callable[[Frame, Detections], None]]:
@@ -54,18 +66,16 @@ class Results:
         drawing = None
         with ExitStack() as stack:
             if self.out is not None:
-                with creating(self.out / f"{stem}.mp4") as drawing:
-                    stack.callback(_remove_if_empty, drawing)
-                writer = stack.enter_context(VideoWriter(drawing, video))
+                with uninterrupted(), creating(self.out / f"{stem}.mp4", self.tried) as drawing:
+                    writer = stack.enter_context(closed_uninterrupted(VideoWriter(drawing, video, _MARK)))
 
             def add_frame(frame: Frame, found: Detections) -> None:
-                if drawing is not None:
-                    writer.write(draw(frame.image, found), frame)
-                self._keep(frame.image, frame.image, found, f"{stem}-{frame.number:06}")
+                with uninterrupted():
+                    if drawing is not None:
+                        writer.write(draw(frame.image, found), frame)
+                    self._keep(frame.image, frame.image, found, _numbered(stem, frame))
                 if self.as_json:
-                    _print_json(
-                        {"video": str(path), "frame": frame.number, "time": round(frame.time, 6)}, found
-                    )
+                    _print_json({"video": str(path)}, found)
                 most.update(Counter(found.names) - most)
                 next(frames)
 
@@ -81,7 +91,7 @@ class Results:
                 Sample(source, found.boxes, found.labels, found.keypoints, size=size), found.scores, stem
             )
         if self.crops and self.out is not None:
-            save_crops(read_image(image), found, self.out / "crops", stem)
+            save_crops(read_image(image), found, self.out / "crops", stem, self.tried)
 
 
 def check_outputs(out: Path | None, labels: str | None, crops: bool) -> None:
@@ -104,15 +114,38 @@ def open_results(
     from pydet.data.writing import dataset_writer  # It brings every format's parser.
 
     folder = next(folder for folder in numbered(out / "dataset") if not folder.exists())
-    with dataset_writer(folder, labels, classes) as writer:
-        yield Results(out, as_json, writer, crops)
+    errors = []
+    with closed_uninterrupted(dataset_writer(folder, labels, classes)) as writer:
+        try:
+            yield Results(out, as_json, writer, crops)
+        except Exception as error:  # The labels so far are kept.
+            errors.append(error)
     if not as_json and folder.is_dir():
         print(printable(f"The model-labelled dataset is in {folder}"))
+    if errors:
+        raise errors[0]
 
 
-def _remove_if_empty(path: Path) -> None:
-    if path.stat().st_size == 0:
-        path.unlink()
+def is_output(out: Path, path: Path) -> bool:
+    """Whether this is `out`, or results in it. It may hold sources too, so drawings are known by a mark."""
+    if path.parent != out:
+        return path == out
+    if not path.is_file():
+        return _FOLDERS.fullmatch(path.name) is not None
+    with suppress(OSError), path.open("rb") as file:  # Its reader will say what is wrong.
+        start = file.read(_MARK_WITHIN_BYTES)
+        file.seek(max(0, path.stat().st_size - _MARK_WITHIN_BYTES))
+        return _MARK.encode() in start + file.read()
+    return False
+
+
+def _save_marked(drawing: Image, path: Path) -> None:
+    (text := PngInfo()).add_text("Comment", _MARK)
+    save_image(drawing, path, quality=95, comment=_MARK, pnginfo=text)
+
+
+def _numbered(stem: str, frame: Frame | None) -> str:
+    return stem if frame is None else f"{stem}-{frame.number:06}"
 
 
 def _print_json(place: dict[str, Any], found: Detections) -> None:
@@ -123,6 +156,8 @@ def _print_json(place: dict[str, Any], found: Detections) -> None:
     if found.keypoints is not None:
         for detection, points in zip(detections, found.keypoints.tolist(), strict=True):
             detection["keypoints"] = [[round(x, 2), round(y, 2)] for x, y in points]
+    if found.frame is not None:
+        place = place | {"frame": found.frame.number, "time": round(found.frame.time, 6)}
     print(json.dumps(place | {"detections": detections}), flush=True)
 
 
@@ -130,5 +165,5 @@ def _counted(objects: Counter[str]) -> str:
     return ", ".join(f"{number} {name}" for name, number in objects.items()) or "nothing found"
 
 
-def _print_summary(path: Path, summary: str, drawing: Path | None) -> None:
-    print(printable(f"{path}: {summary}" + (f" -> {drawing}" if drawing else "")), flush=True)
+def _print_summary(source: Path | str, summary: str, drawing: Path | None) -> None:
+    print(printable(f"{source}: {summary}" + (f" -> {drawing}" if drawing else "")), flush=True)

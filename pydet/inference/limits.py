@@ -19,8 +19,8 @@ class Limits(TypedDict):
     max_det: int
 
 
-def check_limits(conf: float, iou: float, max_det: int | None, batch: int) -> None:
-    for name, fraction in ("conf", conf), ("iou", iou):
+def check_limits(conf: float, iou: float | None, max_det: int | None, batch: int) -> None:
+    for name, fraction in ("conf", conf), ("iou", iou or 0):
         if not 0 <= fraction <= 1:
             raise InputError(f"{name} must be from 0 to 1, got {fraction}")
     for name, count, least in ("max_det", max_det or 0, 0), ("batch", batch, 1):

@@ -1,12 +1,11 @@
 """Runs a network's forward pass on ONNX Runtime."""
 
-import hashlib
 import io
 import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pydet import __version__
 from pydet.errors import cause_of
-from pydet.files import replacing
+from pydet.inference.graph_cache import Computation, store
 
 Function = Callable[[Tensor], Sequence[Tensor]]
 
 _OPSET = 18
 _MOST_SHAPES = 12
-_MOST_CACHED_FILES = 32
 _BLOBS = 12
 _TOLERANCE = 1e-3
 _LEAST_TOLERANCE = 1e-5  # All scores may be near 0, where the runtime's sigmoid keeps few digits.
@@ -115,8 +112,10 @@ class OnRuntime:
     def _prepare(self, shape: torch.Size, dtype: torch.dtype) -> Graph | None:
         example = _example(shape)
         example = (255 * example).byte() if dtype == torch.uint8 else example
-        expected = self._traced(example)
-        file = self._cache and self._cache / f"{self._digest(shape, dtype)}.onnx"
+        computation = Computation()
+        with computation if self._cache else nullcontext():
+            expected = self._traced(example)
+        file = self._cache and self._cache / f"{computation.digest_of(expected)}.onnx"
         if file:
             with suppress(Exception):  # An entry that is missing or damaged is made anew.
                 return _checked(Graph(file.read_bytes(), self._threads), example, expected)
@@ -131,7 +130,7 @@ class OnRuntime:
             )
             return None
         if file:
-            _store(data, file)
+            store(data, file)
         return graph
 
     def _export(self, example: Tensor) -> bytes:
@@ -144,15 +143,6 @@ class OnRuntime:
                 return _by_tracing(self._traced, example)
             except Exception:  # torch is going to drop that exporter.
                 return _by_torch_export(self._traced, example)
-
-    def _digest(self, shape: torch.Size, dtype: torch.dtype) -> str:
-        owner = self._traced.owner
-        digest = hashlib.sha256(repr((__version__, torch.__version__, shape, dtype, owner)).encode())
-        if hasattr(owner, "config"):
-            digest.update(repr(owner.config()).encode())  # type: ignore[operator]
-        for values in owner.state_dict().values():
-            digest.update(values.numpy().tobytes())
-        return digest.hexdigest()
 
 
 def _by_tracing(network: nn.Module, example: Tensor) -> bytes:
@@ -182,12 +172,3 @@ def _checked(graph: Graph, example: Tensor, expected: Sequence[Tensor]) -> Graph
         if actual.shape != wanted.shape or not (actual - wanted).abs().max() <= allowed:
             raise RuntimeError("ONNX Runtime gives other results")
     return graph
-
-
-def _store(graph: bytes, file: Path) -> None:
-    with suppress(OSError):  # Without a cache, the next run takes a moment longer.
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as partial:
-            partial.write_bytes(graph)
-        for old in sorted(file.parent.glob("*.onnx"), key=os.path.getmtime)[:-_MOST_CACHED_FILES]:
-            old.unlink()

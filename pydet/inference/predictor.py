@@ -44,7 +44,7 @@ class StreamOptions(TypedDict, total=False):
     """The options of `Predictor.stream`, for editors and type checkers."""
 
     conf: float
-    iou: float
+    iou: float | None
     max_det: int | None
     size: int | tuple[int, int] | None
     batch: int
@@ -72,6 +72,8 @@ class Predictor(nn.Module):
     """If above 0, the side of the tiles that it was trained on, and that it searches by default."""
     picture_size = 0
     """The usual side of the pictures that those tiles were cut from, or 0 if that is not known."""
+    default_iou = defaults.IOU
+    """The threshold of its NMS if the caller names none. At 1, nothing is dropped."""
     diou_exponent: float | None = None
     """If given, NMS is by distance IoU with this exponent."""
     trained_on: frozenset[bytes] | None = frozenset()
@@ -112,7 +114,7 @@ class Predictor(nn.Module):
         images: Source,
         *,
         conf: float = defaults.CONF,
-        iou: float = defaults.IOU,
+        iou: float | None = None,
         max_det: int | None = None,
         size: int | tuple[int, int] | None = None,
         batch: int = 1,
@@ -130,9 +132,11 @@ class Predictor(nn.Module):
 
         Args:
             images: One or several of: the path of a picture, folder or video, a camera such as "camera:0",
-                a PIL image, an array [H,W,C] or a tensor [C,H,W].
+                a picture file as bytes or as an open file, a PIL image, an array [H,W,C] or a tensor [C,H,W].
+                Each frame of a video or an animation has a result of its own.
             conf: Keep detections that score above this.
-            iou: Drop a detection that overlaps a better one of its class by more than this.
+            iou: Drop a detection that overlaps a better one of its class by more than this. By default
+                it is 0.45, but a Hugging Face model drops none, and an ONNX file with NMS has its own.
             max_det: Keep at most this many in an image, and warn if there were more.
             size: The network's input, as a side or (height, width), in place of the model's own.
             batch: How many images or tiles go through the network at once.
@@ -150,7 +154,9 @@ class Predictor(nn.Module):
         if every < 1:
             raise InputError(f"every must be at least 1, got {every}")
         read_ahead = not is_live(images) if read_ahead is None else read_ahead
-        request = Request(conf, iou, self.format_at(size), batch, read_ahead)
+        request = Request(
+            conf, self.default_iou if iou is None else iou, self.format_at(size), batch, read_ahead
+        )
         labels = None if classes is None else labels_of(classes, self.classes)
         find: Find = self.find
         if shape := self.tile if tile is None else tile:
@@ -158,7 +164,8 @@ class Predictor(nn.Module):
         pictures = read_pictures(
             images, recursive, every, decoders_for(self.device) if read_ahead else 0, batch
         )
-        choose = Choice(labels, iou if agnostic else None, max_det)
+        between_classes = defaults.IOU if iou is None else iou
+        choose = Choice(labels, between_classes if agnostic else None, max_det)
         return (
             replace(choose(found), frame=picture.frame, source=picture.source)
             for picture, found in paired(partial(find, request=request), pictures)
@@ -222,7 +229,7 @@ class Predictor(nn.Module):
         self, samples: Sequence[Sample], **options: "Unpack[StreamOptions]"
     ) -> list[Detections]:
         """`predict` for scoring. A detector that is given regions takes them from the samples."""
-        return self.predict([sample.image for sample in samples], **options)
+        return self.predict([Picture(sample.image) for sample in samples], **options)
 
     def measure(self, sample: Sample, found: Detections) -> dict[str, list[float]]:
         """Figures of the detector's own for one picture. Each name is averaged over the whole dataset."""

@@ -1,6 +1,6 @@
 """From 16-bit and floating-point pixels to 8 bits, without losing their contrast."""
 
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -33,19 +33,19 @@ def grey_to_uint8(values: np.ndarray) -> np.ndarray:
     return _scaled(values, *_range(values))
 
 
-def has_deep_colour(image: Image.Image) -> bool:
-    """Whether a file that is not loaded yet has 16 bits for each colour. Pillow keeps only the high 8."""
+def file_with_deep_colour(image: Image.Image) -> str | IO[bytes] | None:
+    """The file of an image that is not loaded yet, if it has 16 bits for each colour. Pillow keeps only 8."""
     tiles = getattr(image, "tile", None) or ()
-    return (
-        image.mode in ("RGB", "RGBA")
-        and any(";16" in _raw_mode(tile) for tile in tiles)
-        and (image.format in ("PNG", "TIFF"))
-    )
+    is_deep = image.mode in ("RGB", "RGBA") and any(";16" in _raw_mode(tile) for tile in tiles)
+    if is_deep and image.format in ("PNG", "TIFF"):
+        return getattr(image, "filename", None) or getattr(image, "fp", None)
+    return None
 
 
-def read_deep_colour(path: Path, high_bytes: Image.Image) -> Image.Image:
+def read_deep_colour(file: str | IO[bytes], high_bytes: Image.Image) -> Image.Image:
     """Decodes the file again with the other byte order, which gives the low bytes."""
-    with Image.open(path, formats=["PNG", "TIFF"]) as low_bytes:
+    with Image.open(file, formats=["PNG", "TIFF"]) as low_bytes:
+        low_bytes.seek(high_bytes.tell())
         low_bytes.tile = [_in_other_byte_order(tile) for tile in low_bytes.tile]
         values = np.asarray(high_bytes).astype(np.uint16) << 8 | np.asarray(low_bytes)
     return Image.fromarray(_from_counts(values))

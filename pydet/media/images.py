@@ -2,19 +2,22 @@
 
 import errno
 import hashlib
+import io
 import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pydet.errors import InputError, detectors_extra
+from pydet.structures.detections import Frame
 
 with detectors_extra():
     from PIL import ExifTags, Image
@@ -22,7 +25,16 @@ with detectors_extra():
     from pydet.media import bit_depth
     from pydet.media.likeness import look_of
 
-ImageSource = str | os.PathLike | Image.Image | np.ndarray | Tensor
+
+@runtime_checkable
+class OpenFile(Protocol):
+    """Such as `io.BytesIO`, or an upload in a web framework."""
+
+    def read(self) -> bytes: ...
+
+
+ImageFile = str | os.PathLike | bytes | bytearray | memoryview | OpenFile
+ImageSource = Image.Image | np.ndarray | Tensor | ImageFile
 
 MAX_PIXELS = 150_000_000
 FINGERPRINT_BYTES = 6
@@ -32,6 +44,7 @@ _MOST_JPEG_BYTES = 2**26
 _LARGE_JPEG_PIXELS = 4_000_000
 _BYTES_TO_DECODE_A_PIXEL = 16
 _LEAST_OF_MAX_SIDE = 0.75  # JPEGs decode at halves of their size, and the next one takes twice as long.
+_TIFF_PAGE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # the tag NewSubfileType, and two of its bits
 _IGNORE_SIZE = ("ignore", None, Image.DecompressionBombWarning, None, 0)
 _EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
@@ -74,7 +87,7 @@ def each_source(images: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSo
     """Returns one image or several as an iterable. An array or a tensor with four axes is a batch."""
     if isinstance(images, np.ndarray | Tensor):
         return images if images.ndim == 4 else [images]
-    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+    if isinstance(images, ImageFile) or not isinstance(images, Iterable):
         return [images]
     return images
 
@@ -90,7 +103,10 @@ def read_image(source: ImageSource) -> Image.Image:
         MemoryError: If there is no room to decode it.
     """
     if not isinstance(source, ImageSource):
-        raise TypeError(f"expected a path, a PIL image, an array or a tensor, got {type(source).__name__}")
+        raise TypeError(
+            "expected a path, bytes, an open file, a PIL image, an array or a tensor, "
+            f"got {type(source).__name__}"
+        )
     with _blaming(source), quiet_about_size():
         if isinstance(source, Image.Image):
             return _upright_rgb(source)
@@ -102,11 +118,47 @@ def read_image(source: ImageSource) -> Image.Image:
 
 def read_array(source: ImageSource) -> np.ndarray:
     """`read_image` as a new uint8 [H,W,3]."""
-    if isinstance(source, str | os.PathLike):
-        with suppress(Exception):  # `read_image` reads what it can, and says what is wrong with the rest.
-            if (pixels := _ordinary_jpeg(Path(source))) is not None:
-                return pixels
-    return np.array(read_image(source))
+    pixels = _quickly(source)
+    return np.array(read_image(source)) if pixels is None else pixels
+
+
+def read_frames(source: ImageFile) -> Iterator[Frame]:
+    """`read_array` for each frame of an animation or page of a TIFF. Most files have one."""
+    if (pixels := _quickly(source)) is not None:
+        yield Frame(pixels, 0, 0.0, 0.0)
+        return
+    with _blaming(source), quiet_about_size(), _opened(source) as image:
+        time = 0.0
+        for number, frame in enumerate(_each_frame(image)):
+            pixels, duration = np.array(_upright_rgb(frame)), frame.info.get("duration", 0) / 1000
+            yield Frame(pixels, number, time, duration)
+            time += duration
+
+
+def _each_frame(image: Image.Image) -> Iterator[Image.Image]:
+    """Without a JPEG's further pictures and a TIFF's previews and masks, which show the same scene."""
+
+    def is_extra() -> bool:
+        return bool(getattr(image, "tag_v2", {}).get(_TIFF_PAGE_TYPE, 0) & _PREVIEW_OR_MASK)
+
+    yield image
+    for place in () if image.format == "MPO" else count(1):
+        try:
+            image.seek(place)
+        except EOFError:
+            return
+        except SyntaxError:  # Pillow has no mode for a mask.
+            if not is_extra():
+                raise
+        if not is_extra():
+            yield image
+
+
+def _quickly(source: ImageSource) -> np.ndarray | None:
+    with suppress(Exception):  # Pillow reads what it can, and says what is wrong with the rest.
+        if isinstance(source, str | os.PathLike):
+            return _ordinary_jpeg(Path(source))
+    return None
 
 
 def _ordinary_jpeg(path: Path) -> np.ndarray | None:
@@ -159,6 +211,13 @@ def inspect_image(source: ImageSource) -> Inspection:
         return Inspection(size, orientation, _fingerprint(pixels), look_of(pixels))
 
 
+def save_image(image: Image.Image, path: Path, **options: Any) -> None:
+    """`image.save`, which by itself misses that a full disk took only a part of its last write."""
+    content = io.BytesIO()
+    image.save(content, Image.registered_extensions()[path.suffix.lower()], **options)
+    path.write_bytes(content.getbuffer())
+
+
 def digest(*parts: bytes) -> bytes:
     """Checkpoints store these, so the function must never change."""
     hashed = hashlib.sha256()
@@ -197,8 +256,11 @@ def _blaming(source: ImageSource) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(path: str | os.PathLike) -> Iterator[Image.Image]:
-    with Image.open(path, formats=_file_formats()) as image:
+def _opened(source: ImageFile) -> Iterator[Image.Image]:
+    if isinstance(source, io.TextIOBase):
+        raise ValueError('the file is open as text; open it with the mode "rb"')
+    file: Any = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
+    with Image.open(file, formats=_file_formats()) as image:
         _check_size(*image.size)
         needed = image.width * image.height * _BYTES_TO_DECODE_A_PIXEL
         try:
@@ -216,12 +278,12 @@ def _file_formats() -> list[str]:
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
     _check_size(*image.size)
-    file = getattr(image, "filename", "") if bit_depth.has_deep_colour(image) else ""
+    file = bit_depth.file_with_deep_colour(image)
     image.load()  # This turns a TIFF upright by itself, and removes its tag.
     # Not ImageOps.exif_transpose, which also rewrites the other tags and fails if one is malformed.
     turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     if file:
-        image = bit_depth.read_deep_colour(Path(file), image)
+        image = bit_depth.read_deep_colour(file, image)
     image = image.copy() if turn is None else image.transpose(turn)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips deep grey at 255 instead of scaling it.
@@ -254,7 +316,11 @@ def _describe(source: ImageSource) -> str:
         return f"image of shape {list(source.shape)}"
     if isinstance(source, Image.Image):
         return str(getattr(source, "filename", "") or "PIL image")
-    return os.fsdecode(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return f"image of {len(source):,} bytes"
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    return name if isinstance(name := getattr(source, "name", None), str) else "open file"
 
 
 def _cause(error: Exception) -> str:

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from functools import partial
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,19 @@ import torch
 from torch import Tensor
 
 from pydet.errors import InputError
-from pydet.media.images import IMAGE_SUFFIXES, MAX_PIXELS, ImageSource, each_source, read_array
+from pydet.media.folders import files_in
+from pydet.media.images import MAX_PIXELS, ImageFile, ImageSource, each_source, read_array, read_frames
 from pydet.media.read_ahead import mapped_ahead
-from pydet.media.video import VIDEO_SUFFIXES, Frame, Video, is_camera, is_video
+from pydet.media.video import Frame, Video, is_camera, is_video
 
 
 @dataclass(frozen=True)
 class Picture:
-    """One picture on its way to a detector.
+    """One picture on its way to a detector. It gets one result, even if its file has more frames.
 
     Attributes:
         image: Any image. From `read_pictures` on, it is upright RGB: uint8 [3,H,W].
-        source, frame: Its file, and its place in a video. They come back in its result.
+        source, frame: Its file, and its place among several frames. They come back in its result.
         boxes: What the caller gave with it: proposals, or objects to put landmarks on.
     """
 
@@ -35,6 +37,7 @@ class Picture:
 
 
 Source = ImageSource | Iterable[ImageSource | Picture]
+_Outcomes = Iterable[Picture | InputError]
 
 
 def read_pictures(
@@ -53,10 +56,10 @@ def read_pictures(
     entries = (entry for given in each_source(source) for entry in _unpacked(given, recursive))  # type: ignore[arg-type]
     for kind, alike in groupby(entries, key=_kind):
         if kind == "video":
-            outcomes = chain.from_iterable(_frames(video, every) for video in alike)
+            outcomes: Iterator[_Outcomes] = (_frames(video, every) for video in alike)
         else:
-            outcomes = chain(mapped_ahead(_read, alike, threads if kind == "file" else 0, batch))
-        for outcome in outcomes:
+            outcomes = mapped_ahead(partial(_read, every), alike, threads if kind == "file" else 0, batch)
+        for outcome in chain.from_iterable(outcomes):
             if isinstance(outcome, Picture):
                 yield outcome
             elif on_error is None:
@@ -71,23 +74,6 @@ def is_live(source: Source) -> bool:
     if not isinstance(entries, list | tuple | set):
         return not isinstance(entries, np.ndarray | Tensor)
     return any(isinstance(entry, str | os.PathLike) and is_camera(entry) for entry in entries)
-
-
-def files_in(folder: Path, recursive: bool) -> list[Path]:
-    """A folder's pictures, by name; if it has none, its videos. Hidden files and folders are left out."""
-    files = []
-    for parent, folders, names in os.walk(folder, onerror=_raise):
-        folders[:] = [name for name in folders if recursive and not name.startswith(".")]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
-    for suffixes in IMAGE_SUFFIXES, VIDEO_SUFFIXES:
-        if found := sorted(path for path in files if path.suffix.lower() in suffixes):
-            return found
-    hint = "" if recursive else " (subfolders are searched only with --recursive or recursive=True)"
-    raise InputError(f"{folder}: there are no pictures in this folder{hint}")
-
-
-def _raise(error: OSError) -> None:
-    raise error
 
 
 def read_pixels(source: ImageSource) -> Tensor:
@@ -122,16 +108,35 @@ def _kind(entry: Any) -> str:
     return "file" if isinstance(entry, str | os.PathLike) else "memory"
 
 
-def _read(entry: ImageSource | Picture) -> Picture | InputError:
+def _read(every: int, entry: ImageSource | Picture) -> _Outcomes:
+    """A file with one frame is decoded at once. Of a longer one, all but two frames wait until their turn."""
     picture = entry if isinstance(entry, Picture) else Picture(entry)
     source = Path(picture.image) if isinstance(picture.image, str | os.PathLike) else picture.source
+    if isinstance(entry, ImageFile):
+        outcomes = _frames_of_picture(entry, source)
+        start = list(islice(outcomes, 2))
+        if len(start) == 1 and isinstance(start[0], Picture):
+            return [replace(start[0], frame=None)]
+        return _thinned(chain(start, outcomes), every)
     try:
-        return replace(picture, image=read_pixels(picture.image), source=source)
+        return [replace(picture, image=read_pixels(picture.image), source=source)]
     except InputError as error:
-        return error
+        return [error]
 
 
-def _frames(given: str | os.PathLike[str] | Video, every: int) -> Iterator[Picture | InputError]:
+def _frames_of_picture(file: ImageFile, source: Path | None) -> Iterator[Picture | InputError]:
+    try:
+        for frame in read_frames(file):
+            yield Picture(read_pixels(frame.image), source, frame)
+    except InputError as error:
+        yield error
+
+
+def _thinned(outcomes: _Outcomes, every: int) -> _Outcomes:
+    return (one for place, one in enumerate(outcomes) if place % every == 0 or isinstance(one, InputError))
+
+
+def _frames(given: str | os.PathLike[str] | Video, every: int) -> _Outcomes:
     try:
         with nullcontext(given) if isinstance(given, Video) else Video(given) as video:
             for frame in video.frames(every):

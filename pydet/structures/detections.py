@@ -11,7 +11,7 @@ from torch import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """One frame of a video. `stream` returns it as the `frame` of each result.
+    """One frame of a video or an animation, or one page of a TIFF. `stream` returns it with each result.
 
     Attributes:
         image: The pixels, as a uint8 array `[H,W,3]` in RGB order. They are rotated and scaled as a video
@@ -41,7 +41,7 @@ class Detections:
         classes: The names of all the model's classes.
         keypoints: The keypoints, `[N,K,2]` as x, y in pixels, or None if the model does not predict them.
         frame: The video frame, with its `image`, `number` and `time`, if the result comes from `stream` on a
-            video. Otherwise it is None.
+            video or on a picture with several frames. Otherwise it is None.
         source: The file of the picture or the video, or None for a picture in memory.
     """
 

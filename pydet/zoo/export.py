@@ -1,7 +1,10 @@
 """Writes a detector, with its decoding and NMS, as one ONNX file."""
 
 import json
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -18,7 +21,7 @@ from pydet.files import replacing
 from pydet.inference.limits import check_limits
 from pydet.inference.predictor import Predictor
 from pydet.inference.suppression import gathered, survivors
-from pydet.transforms.resizing import InputFormat
+from pydet.transforms.resizing import InputFormat, ShortSideFormat
 from pydet.zoo.fingerprints import pictures_of
 
 if TYPE_CHECKING:
@@ -116,9 +119,7 @@ def export(
     if max_det is not None and not (has_limits and max_det >= 1):
         raise InputError(f"max_det must be at least 1, and needs NMS in the file; got {max_det}")
     check_limits(conf, iou, max_det, batch=1)
-    input_format = model.format_at(
-        model.format_at(size).size
-    )  # A graph has one size, whatever the picture's.
+    input_format = model.format_at(size)
     check_extra("export", "onnxscript", "detectors")
     path = Path(path)
     _make_room(path)
@@ -134,6 +135,7 @@ def export(
         "classes": model.classes,
         "letterbox": input_format.letterbox,
         "antialias": input_format.antialias,
+        "short_side": input_format.size[0] if isinstance(input_format, ShortSideFormat) else None,
         "tile": model.tile,
         "picture_size": model.picture_size,
         "diou_exponent": model.diou_exponent,
@@ -162,19 +164,40 @@ def _hard_sigmoid(x: Any) -> Any:
     return op.Clip(op.Add(op.Mul(x, slope), half), low, high)
 
 
+def _rounded(number: Any, _digits: None = None) -> Any:
+    """Python's `round`, for a size that follows from the input's."""
+    op: Any = import_module("onnxscript").opset18
+    return op.Cast(op.Round(number), to=import_module("onnx").TensorProto.INT64)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own code, and logs tracebacks that it gets over. A real failure is raised."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            yield
+    finally:
+        logging.disable(before)
+
+
 def _trace(detector: _Candidates, input_format: InputFormat) -> "ModelProto":
+    size, axes = input_format.size, {0: "batch"}
+    if isinstance(input_format, ShortSideFormat):
+        size, axes = (3 * size[0] + 1, 4 * size[0] + 3), axes | {2: "height", 3: "width"}
     # With one picture in the example, the exporter would take the batch for a constant.
-    example = torch.zeros(2, input_format.channels, *input_format.size)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # They concern torch's own code.
+    example = torch.zeros(2, input_format.channels, *size)
+    with _quietly():
         program = torch.onnx.export(
             detector.to("cpu", torch.float32).eval(),
             (example,),
             input_names=["images"],
             output_names=detector.outputs,
-            dynamic_shapes=[{0: "batch"}],
+            dynamic_shapes=[axes],
             opset_version=_OPSET,
-            custom_translation_table={torch.ops.aten.hardsigmoid.default: _hard_sigmoid},
+            custom_translation_table={torch.ops.aten.hardsigmoid.default: _hard_sigmoid, round: _rounded},
             verbose=False,
         )
     assert program is not None

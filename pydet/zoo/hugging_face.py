@@ -1,15 +1,17 @@
 """A detector from Hugging Face's transformers, such as DETR, YOLOS, RT-DETR or D-FINE.
 
-Each predicts a set of objects, with one query for an object, so there is no NMS.
+Each predicts a set of objects, with one query for an object, so by default there is no NMS.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pydet import ops
 from pydet.errors import InputError, cause_of
 from pydet.inference.optimized import Optimized
 from pydet.inference.predictor import Predictor
@@ -120,6 +122,7 @@ class HuggingFaceDetector(Predictor):
 
     kind = "hugging-face"
     trained_on = None
+    default_iou = 1.0
 
     mean: Tensor
     std: Tensor
@@ -155,14 +158,21 @@ class HuggingFaceDetector(Predictor):
                 f"the model failed on an input of {width} x {height} pixels: {cause_of(error)}"
             ) from error
         outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
-        results = self.processor.post_process_object_detection(
-            outputs, threshold=conf, target_sizes=[(height, width)] * len(images)
+        post_process = self.processor.post_process_object_detection
+        # Some processors keep only the best 100 unless they are told otherwise.
+        all_of_them = (
+            {"top_k": outputs.logits[0].numel()} if "top_k" in signature(post_process).parameters else {}
         )
-        return [self._best_first(result)[:max_det] for result in results]
+        results = post_process(
+            outputs, threshold=conf, target_sizes=[(height, width)] * len(images), **all_of_them
+        )
+        return [self._best_first(result, iou)[:max_det] for result in results]
 
-    def _best_first(self, result: Mapping[str, Tensor]) -> Detections:
+    def _best_first(self, result: Mapping[str, Tensor], iou: float) -> Detections:
         labels = self.label_of_id[result["labels"]]
         found = Detections(result["boxes"], result["scores"], labels, self.classes)[labels != _NO_CLASS]
+        if iou < 1:
+            return found[ops.batched_nms(found.boxes, found.scores, found.labels, iou)]
         return found[found.scores.argsort(descending=True, stable=True)]
 
     def optimize(self, *, cache: bool = False) -> Predictor:

@@ -17,6 +17,7 @@ _SETTINGS_THAT_FORMAT_1_MAY_LACK = {
 _FACTS_THAT_AN_EXPORT_MAY_LACK = {
     "tile": 0,
     "picture_size": 0,
+    "short_side": None,
     "diou_exponent": None,
     "trained_on": None,
     "trained_on_looks": "",

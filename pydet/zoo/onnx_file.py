@@ -18,7 +18,7 @@ from pydet.inference.predictor import Predictor
 from pydet.inference.scheduler import Scheduler
 from pydet.media.likeness import LOOK_BYTES
 from pydet.structures import Detections
-from pydet.transforms.resizing import InputFormat
+from pydet.transforms.resizing import InputFormat, ShortSideFormat
 from pydet.zoo.fingerprints import fingerprints_in
 from pydet.zoo.migrations import migrated_facts
 
@@ -49,7 +49,9 @@ class _OnnxModel(Frozen):
 
     def __init__(self, graph: Graph, facts: Mapping[str, Any]) -> None:
         _, channels, height, width = graph.session.get_inputs()[0].shape
-        input_format = InputFormat((height, width), channels, 1, facts["letterbox"], facts["antialias"])
+        side = facts["short_side"]
+        kind, size = (ShortSideFormat, (side, side)) if side else (InputFormat, (height, width))
+        input_format = kind(size, channels, 1, facts["letterbox"], facts["antialias"])
         super().__init__(facts["classes"], input_format)
         self._graph, self._facts = graph, facts
         self.tile, self.picture_size = facts["tile"], facts["picture_size"]
@@ -59,7 +61,8 @@ class _OnnxModel(Frozen):
         self.trained_on_looks = fingerprints_in(facts["trained_on_looks"], LOOK_BYTES) or frozenset()
 
     def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
-        if (wanted := super().format_at(size)).size != self.input_format.size:
+        wanted = super().format_at(size)
+        if wanted.size != self.input_format.size and not self._facts["short_side"]:
             raise InputError(
                 f"the file takes only the size {self.input_format.size}; export again for {size}"
             )
@@ -82,6 +85,10 @@ class _OnnxModel(Frozen):
 
 class _Detections(_OnnxModel):
     """A file with NMS and its limits. Those can only be made stricter."""
+
+    def __init__(self, graph: Graph, facts: Mapping[str, Any]) -> None:
+        super().__init__(graph, facts)
+        self.default_iou = facts["iou"]
 
     def _objects(self, images: Tensor, conf: float, iou: float, max_det: int) -> list[Detections]:
         built_in = self._facts["conf"], self._facts["iou"]

@@ -1,6 +1,8 @@
 """Videos, labels and crops from `pydet predict`."""
 
 import json
+import os
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -53,12 +55,13 @@ def test_python_streams_the_same_frames(clip, tmp_path):
     assert [found.frame for found in model.predict(clip, every=4)] == [None] * 3
 
 
-def test_ctrl_c_leaves_a_playable_video_and_the_labels_so_far(predict, clip, tmp_path, monkeypatch):
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, MemoryError])
+def test_a_stop_leaves_a_playable_video_and_the_labels_so_far(predict, clip, tmp_path, monkeypatch, stop):
     turns = iter(range(3))
 
     def interrupted(_, found):
         if next(turns, None) is None:
-            raise KeyboardInterrupt
+            raise stop
         return found
 
     monkeypatch.setattr(Choice, "__call__", interrupted)
@@ -103,3 +106,46 @@ def test_results_become_a_dataset_and_crops_and_nothing_is_replaced(predict, for
 def test_mistakes(predict, clip, option, message, capsys):
     assert predict(clip, option) == 2
     assert message in capsys.readouterr().err
+
+
+def test_an_animation_gives_a_result_for_each_frame(predict, tmp_path, capsys):
+    blank, red = Image.new("RGB", (128, 64)), Image.fromarray(red_square())
+    blank.save(tmp_path / "a.gif", save_all=True, append_images=[red], duration=100)
+    assert predict(tmp_path / "a.gif", "--json", "--labels=coco", "--out", tmp_path / "out") == 0
+    lines = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [(line["frame"], line["time"], len(line["detections"])) for line in lines] == [
+        (0, 0, 0),
+        (1, 0.1, 1),
+    ]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "a-000000.png",
+        "a-000001.png",
+        "dataset",
+    ]
+    second = pydet.read_dataset(tmp_path / "out/dataset")[1]
+    assert np.array_equal(Image.open(second.image), red)
+
+
+@pytest.mark.parametrize("out", ["photos", "photos/found", "photos/inner/../found/deep"])
+def test_a_second_run_reads_the_same_photos_and_videos_and_none_of_the_results(
+    predict, tmp_path, capsys, out
+):
+    (tmp_path / "photos/inner").mkdir(parents=True)
+    for name in "a.jpg", "a-2.jpg", "inner/b.png":
+        Image.fromarray(red_square()).save(tmp_path / "photos" / name)
+    write_video(tmp_path / "photos/c.mp4", [red_square()] * 2)
+    options = "--recursive", "--json", "--crops", "--labels=coco", "--out", tmp_path / out
+    first, second = [(predict(tmp_path / "photos", *options), *capsys.readouterr()) for _ in range(2)]
+    assert (first[0], len(first[1].splitlines()), first[2]) == (0, 5, "")
+    assert second[:2] == first[:2]
+    assert "(results in --out)" in second[2]
+
+
+def test_equal_names_take_linear_time(predict, tmp_path, monkeypatch):
+    for number in range(40):
+        (tmp_path / f"cases/{number}").mkdir(parents=True)
+        Image.fromarray(red_square()).save(tmp_path / f"cases/{number}/photo.png")
+    monkeypatch.setattr(os, "open", opened := Mock(wraps=os.open))
+    assert predict(tmp_path / "cases", "--recursive", "--crops", "--out", tmp_path / "out") == 0
+    assert len(list(tmp_path.glob("out/**/photo*"))) == 80
+    assert opened.call_count < 3 * 80

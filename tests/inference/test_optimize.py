@@ -2,6 +2,7 @@ import pickle
 from copy import deepcopy
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from tiny_detectors import assert_same_detections, shapes, stored, tiny
@@ -80,6 +81,24 @@ def test_the_cache_follows_the_weights_and_survives_damage(tmp_path, monkeypatch
     next(model.parameters()).detach().mul_(1.1)
     assert_same_predictions(model.optimize(cache=True), model)
     assert len(list(tmp_path.glob("graphs/*"))) == 2
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [lambda x: x, lambda x: x.clamp(max=5)],
+        [lambda x: x.clamp(max=5), lambda x: x.clamp(max=6)],
+        [lambda x: x.minimum(torch.tensor(5.0)), lambda x: x.minimum(torch.from_numpy(np.array(6, "f")))],
+        [lambda x: [x + 0, x.clamp(max=5)][0], lambda x: [x + 0, x.clamp(max=5)][1]],
+    ],
+)
+def test_a_cached_graph_is_never_another_models(tmp_path, changes):
+    """The hooks agree on the input with which a graph is checked."""
+    layer, images = torch.nn.ReLU(), torch.full((1, 3, 8, 8), 9.0)
+    for change in changes:
+        with layer.register_forward_hook(lambda _, __, output, change=change: [change(output)]):
+            assert onnx_runtime.OnRuntime(layer, layer, tmp_path)(images)[0].equal(change(images))
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.mark.slow

@@ -12,7 +12,6 @@ from PIL import ExifTags, Image
 
 from pydet import InputError
 from pydet.media.images import quiet_about_size, read_array, read_image
-from pydet.media.sources import files_in
 
 GREY = np.array([[0, 51, 102], [153, 204, 255]], np.uint8)
 COLOUR = np.stack([GREY, 255 - GREY, GREY // 3], axis=2)
@@ -234,10 +233,3 @@ def test_an_unreadable_file_is_named(tmp_path, name):
     (tmp_path / "photo.jpg").write_bytes(content)
     with pytest.raises(InputError, match=f"photo.jpg: .*{cause}"):
         read_image(tmp_path / "photo.jpg")
-
-
-def test_listing_a_folder(tmp_path):
-    for name in "b.JPG", "a.png", "a.txt", "._a.png", "phone.heic":
-        (tmp_path / name).touch()
-    (tmp_path / "folder.jpg").mkdir()
-    assert [path.name for path in files_in(tmp_path, recursive=False)] == ["a.png", "b.JPG", "phone.heic"]

@@ -12,6 +12,7 @@ import pytest
 from video_files import number_of, numbered_frames, read_with_opencv, write_tone, write_video
 
 from pydet import InputError
+from pydet.media.images import read_image
 from pydet.media.video import Video, decoder, is_video
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -232,3 +233,13 @@ def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):
     assert b"Lavf" in data
     path.write_bytes(data.replace(b"Lavf", b"\xe9\xff\xe8\xfe"))
     assert len(read(path)) == 3
+
+
+@pytest.mark.parametrize(("low", "high"), [(7330, 7900), (1000, 60000)])
+@pytest.mark.parametrize(("given", "stored"), [("gray16le", "gray16le"), ("rgb48le", "gbrp16le")])
+def test_16_bits_are_scaled_as_in_a_picture(tmp_path, given, stored, low, high):
+    counts = np.linspace(low, high, 32 * 48).astype(np.uint16).reshape(32, 48)
+    counts = counts if given == "gray16le" else np.dstack([counts, counts[::-1], counts])
+    path = write_video(tmp_path / "a.mkv", [counts], codec="ffv1", pixels=stored, given=given)
+    with Video(path) as video:
+        assert np.array_equal(next(video.frames()).image, read_image(counts))

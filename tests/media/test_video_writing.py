@@ -62,7 +62,11 @@ def test_a_picture_of_another_size_keeps_its_proportions(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "codec"), [("mp4", "aac"), ("ts", "aac"), ("mkv", "libopus"), ("mkv", "mp3"), ("ts", "ac3")]
+    ("suffix", "codec"),
+    [
+        *[("mp4", "aac"), ("ts", "aac"), ("mkv", "libopus"), ("mkv", "mp3"), ("ts", "ac3")],
+        *[("mkv", "pcm_s16le"), ("mkv", "flac"), ("ts", "mp2")],  # These are converted.
+    ],
 )
 def test_the_sound_stays_in_step(tmp_path, suffix, codec):
     times = [5 + number / 10 for number in range(20)]
@@ -70,12 +74,6 @@ def test_the_sound_stays_in_step(tmp_path, suffix, codec):
     with av.open(path) as container:
         loud = [frame.time for frame in container.decode(audio=0) if np.abs(frame.to_ndarray()).max() > 0.2]
     assert (loud[0], loud[-1]) == pytest.approx((0.5, 2), abs=0.05)
-
-
-def test_sound_that_mp4_cannot_hold_is_left_out_with_a_warning(tmp_path):
-    source = write_video(tmp_path / "a.mkv", numbered_frames(10), sound="pcm_s16le")
-    with pytest.warns(UserWarning, match=r"a\.mkv: its audio cannot be copied"):
-        assert len(read_with_opencv(copy(source))[0]) == 10
 
 
 def test_a_damaged_packet_of_sound_does_not_stop_the_video(tmp_path):

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -79,6 +81,29 @@ def test_a_loaded_file_predicts_and_scores_as_its_checkpoint(tmp_path, kind, nms
     assert (own := next(figures)) == pytest.approx(
         {name: value for name, value in next(figures).items() if name in own}, abs=5e-3
     )
+
+
+@pytest.mark.parametrize("kind", ["faster-rcnn", "sliding-window"])
+@pytest.mark.slow
+def test_a_file_sees_wide_and_tall_pictures_as_its_checkpoint_does(tmp_path, kind):
+    model = pydet.load(stored(kind)).with_settings(
+        {"keep_proportions": True} if kind == "faster-rcnn" else {}
+    )
+    pydet.export(model, tmp_path / "model.onnx", conf=0.05)
+    exported, image = pydet.load(tmp_path / "model.onnx"), shapes(3, (2, 3))[0].image
+    for size in (64, 64), (104, 64), (64, 90), (150, 64), (70, 200):
+        (wanted,) = model.predict(image.resize(size), conf=0.05)
+        assert len(wanted) > 0
+        assert_same_detections(exported.predict(image.resize(size), conf=0.05)[0], wanted)
+
+
+@pytest.mark.slow
+def test_a_successful_export_prints_one_line(tmp_path):
+    cfg = write_cell_finder(tmp_path, 64)
+    cfg.write_text(cfg.read_text() + "nms_kind=greedynms\n")
+    command = [sys.executable, "-m", "pydet", "export", cfg, "--onnx", tmp_path / "m.onnx"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, len(done.stdout.splitlines()), done.stderr) == (0, 1, "")
 
 
 @pytest.mark.parametrize("nms", [True, False])

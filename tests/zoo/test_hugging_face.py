@@ -128,12 +128,29 @@ def test_cocos_ids_that_have_no_labels_are_no_classes():
         )
 
 
+def test_only_an_iou_that_is_passed_removes_boxes(folder):
+    model, picture = pydet.load(folder), noise(60, 40)
+    model.network.bbox_predictor.layers[-1].weight.data.zero_()  # All queries give one box.
+    model.network.class_labels_classifier.bias.data[1] = 50
+    for form in model, model.optimize():
+        assert [len(form.predict(picture, iou=iou)[0]) for iou in (None, 0.45, 0.9)] == [12, 1, 1]
+    sample = pydet.Sample(picture, model.predict(picture)[0].boxes[:1].repeat(2, 1), [0, 0])
+    assert pydet.evaluate(model, [sample])["ap"] > pydet.evaluate(model, [sample], iou=0.45)["ap"]
+
+
+def test_more_than_100_objects_are_found():
+    config, processor = FAMILIES["conditional"]()
+    config.num_queries, config.id2label = 150, {0: "nut"}
+    model = hugging_face.HuggingFaceDetector(hf.AutoModelForObjectDetection.from_config(config), processor)
+    assert len(model.predict(noise(60, 40), conf=0)[0]) == 150
+
+
 def test_conf_and_max_det(folder):
     model, images = pydet.load(folder), torch.rand(1, 3, 64, 64)
-    (everything,) = model.detect(images, conf=0, iou=0, max_det=100)
+    (everything,) = model.detect(images, conf=0, iou=1, max_det=100)
     assert len(everything) > 2
-    assert torch.equal(model.detect(images, conf=0, iou=0, max_det=2)[0].boxes, everything.boxes[:2])
-    assert len(model.detect(images, conf=everything.scores[0].item(), iou=0, max_det=100)[0]) == 0
+    assert torch.equal(model.detect(images, conf=0, iou=1, max_det=2)[0].boxes, everything.boxes[:2])
+    assert len(model.detect(images, conf=everything.scores[0].item(), iou=1, max_det=100)[0]) == 0
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pydet.errors import InputError, detectors_extra
+from pydet.media.bit_depth import to_uint8
 from pydet.media.images import MAX_PIXELS
 
 with detectors_extra():
@@ -19,6 +20,7 @@ with detectors_extra():
     from av.video.reformatter import VideoReformatter
 
 _MOST_STRETCH = 8  # Beyond this, the stated shape of a pixel is a mistake.
+_MOST_BITS_FOR_VIEWING = 12  # Colour video with no more is made for screens, and its contrast is meant.
 
 
 class Presentation:
@@ -39,10 +41,20 @@ class Presentation:
 
     def to_rgb(self, picture: VideoFrame) -> np.ndarray:
         width = max(1, round(picture.width * self._stretch))
-        pixels = self._reformatter.reformat(picture, width, picture.height, "rgb24").to_ndarray()
+        layout = _layout_for(picture.format)
+        pixels = to_uint8(self._reformatter.reformat(picture, width, picture.height, layout).to_ndarray())
+        pixels = np.dstack([pixels] * 3) if pixels.ndim == 2 else pixels
         pixels = pixels.swapaxes(0, 1) if self._is_sideways else pixels
         # Always a copy: the decoder may still need its own buffer for the next frame.
         return np.flip(pixels, self._flipped_axes).copy()
+
+
+def _layout_for(stored: av.VideoFormat) -> str:
+    """A sensor's counts keep their 16 bits, to be scaled as those of a picture are."""
+    bits = max((part.bits for part in stored.components), default=8)
+    if len(stored.components) == 1 and bits > 8:
+        return "gray16le"
+    return "rgb48le" if bits > _MOST_BITS_FOR_VIEWING else "rgb24"
 
 
 # Content decides the format, but only among these: a playlist would make FFmpeg open other files and URLs.

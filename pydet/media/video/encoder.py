@@ -1,7 +1,7 @@
 """Encodes H.264 in MP4 with PyAV, and copies the sound."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -18,10 +18,14 @@ with detectors_extra():
     from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 _MP4_CODECS = ("aac", "ac3", "alac", "eac3", "mp3", "opus")
+_AAC_RATE = 48_000
 
 
 class SoundCopier:
-    """Copies the first sound track of the file `name`, whose timestamp `start` becomes time 0."""
+    """Copies the first sound track of the file `name`, whose timestamp `start` becomes time 0.
+
+    A track that MP4 cannot hold is converted to AAC.
+    """
 
     def __init__(self, name: str, start: Fraction, output: OutputContainer) -> None:
         self._input, self._output = open_file(name), output
@@ -29,10 +33,14 @@ class SoundCopier:
         if self._input.streams.audio:
             source = self._input.streams.audio[0]
             codec = source.codec_context
-            if codec is not None and codec.codec.canonical_name in _MP4_CODECS and codec.sample_rate:
-                self._packets = self._moved(source, output.add_stream_from_template(source), start)
+            packets = self._input.demux(source)
+            if codec is None or not codec.sample_rate:
+                warnings.warn(f"{name}: its audio cannot be decoded, so it is left out", stacklevel=2)
+            elif codec.codec.canonical_name in _MP4_CODECS:
+                self._packets = _moved(packets, output.add_stream_from_template(source), start)
             else:
-                warnings.warn(f"{name}: its audio cannot be copied to MP4, so it is left out", stacklevel=2)
+                target = output.add_stream("aac", _AAC_RATE, layout="stereo")
+                self._packets = _moved(_converted(packets, target), target, start)
         self._next = next(self._packets, None)
 
     def copy_until(self, time: float) -> None:
@@ -44,21 +52,30 @@ class SoundCopier:
     def close(self) -> None:
         self._input.close()
 
-    def _moved(
-        self, source: av.AudioStream, target: av.AudioStream, start: Fraction
-    ) -> Iterator[tuple[Fraction, av.Packet]]:
-        """Each packet with its time in the output."""
-        latest = None
-        with suppress(av.FFmpegError):  # The reader of the frames reports damage.
-            for packet in self._input.demux(source):
-                if packet.pts is None or not packet.time_base or packet.is_corrupt:
-                    continue
-                timestamp = packet.pts - round(start / packet.time_base)
-                is_in_order = latest is None or timestamp > latest
-                if is_in_order and timestamp + (packet.duration or 0) >= 0:
-                    packet.pts = packet.dts = latest = timestamp
-                    packet.stream = target
-                    yield timestamp * packet.time_base, packet
+
+def _converted(packets: Iterable[av.Packet], target: av.AudioStream) -> Iterator[av.Packet]:
+    for packet in packets:
+        with suppress(av.InvalidDataError):  # A damaged packet leaves a moment of silence.
+            for sound in packet.decode():
+                yield from target.encode(sound)
+    yield from target.encode(None)
+
+
+def _moved(
+    packets: Iterable[av.Packet], target: av.AudioStream, start: Fraction
+) -> Iterator[tuple[Fraction, av.Packet]]:
+    """Each packet with its time in the output."""
+    latest = None
+    with suppress(av.FFmpegError):  # The reader of the frames reports damage.
+        for packet in packets:
+            if packet.pts is None or not packet.time_base or packet.is_corrupt:
+                continue
+            timestamp = packet.pts - round(start / packet.time_base)
+            is_in_order = latest is None or timestamp > latest
+            if is_in_order and timestamp + (packet.duration or 0) >= 0:
+                packet.pts = packet.dts = latest = timestamp
+                packet.stream = target
+                yield timestamp * packet.time_base, packet
 
 
 # Without B-frames the last packet is the last frame, whose duration ends the video.
@@ -69,13 +86,14 @@ _BT709 = 1  # H.264's number for this colour matrix, and for its primaries and t
 class Encoder:
     """One file. `size` is (width, height), both even, and `interval` the usual seconds between frames."""
 
-    def __init__(self, path: Path, size: tuple[int, ...], like: Video, interval: float) -> None:
+    def __init__(self, path: Path, size: tuple[int, ...], like: Video, interval: float, comment: str) -> None:
         self._timeline = like.timeline
         self._tick = Fraction(1, like.timeline.tick.denominator)
         self._reformatter = VideoReformatter()
         self._latest, self._end = -1, 0.0
         with ExitStack() as stack:
             self._output = stack.enter_context(av.open(f"file:{path}", "w", format="mp4"))
+            self._output.metadata["comment"] = comment
             rate = like.timeline.rate / max(1, round(interval * like.timeline.rate))
             self._stream = self._output.add_stream("h264", rate, _X264_OPTIONS, time_base=self._tick)
             codec = self._stream.codec_context

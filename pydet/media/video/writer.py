@@ -1,11 +1,13 @@
 """Writes pictures as a video with another video's timing. PyAV is imported only when one is written."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pydet.errors import detectors_extra
+from pydet.files import naming
 from pydet.media.images import read_image
 from pydet.media.video.reader import Frame, Video
 
@@ -19,11 +21,12 @@ if TYPE_CHECKING:
 class VideoWriter:
     """H.264 in MP4, with the timing and the sound of `like`. Use it in a `with` block.
 
-    However the block ends, the frames that were written make a playable file. With none, `path` is untouched.
+    However the block ends, the frames that were written make a playable file. If there are none, or the disk
+    is too full to complete the file, `path` is removed.
     """
 
-    def __init__(self, path: Path, like: Video) -> None:
-        self._path, self._like = path, like
+    def __init__(self, path: Path, like: Video, comment: str = "") -> None:
+        self._path, self._like, self._comment = path, like, comment
         self._encoder: Encoder | None = None
         self._size = (0, 0)
 
@@ -34,21 +37,21 @@ class VideoWriter:
             from pydet.media.video.encoder import Encoder
 
             self._size = picture.size
-            self._encoder = Encoder(self._path, _even(picture).shape[1::-1], self._like, frame.duration)
+            size = _even(picture).shape[1::-1]
+            self._encoder = Encoder(self._path, size, self._like, frame.duration, self._comment)
         if picture.size != self._size:
             picture = ImageOps.pad(picture, self._size)
         self._encoder.add(_even(picture), frame.time, frame.duration)
-
-    def close(self) -> None:
-        encoder, self._encoder = self._encoder, None
-        if encoder is not None:
-            encoder.finish()
 
     def __enter__(self) -> "VideoWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        with ExitStack() as unless_whole, naming(self._path, f"file:{self._path}"):
+            unless_whole.callback(self._path.unlink, missing_ok=True)
+            if self._encoder is not None:
+                self._encoder.finish()
+                unless_whole.pop_all()
 
 
 def _even(picture: Image.Image) -> np.ndarray:
