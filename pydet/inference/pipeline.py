@@ -79,7 +79,9 @@ def in_tiles(
         on_cpu = (found.to("cpu") for found in views)  # Merging is many small steps.
         whole = next(on_cpu)
         by_scale = [
-            merge_tiles(tiles, list(islice(on_cpu, len(tiles))), whole, request.iou) if tiles[1:] else whole
+            merge_tiles(tiles, list(islice(on_cpu, len(tiles))), whole, request.conf, request.iou)
+            if tiles[1:]
+            else whole
             for tiles in layouts
         ]
         yield merge_scales(by_scale).to(views[0].boxes.device)

@@ -24,6 +24,10 @@ _AT_ONCE = 256
 _SCALE_STEP = 2.0
 _LEAST_OTHER_SCALE = 1.3  # Training has zoomed in this far.
 _PART_OF_AN_OBJECT = 0.5
+_LEAST_PART = 0.02  # of an object's area. A smaller box inside it is rather another object.
+_LARGE_IN_A_PICTURE = 0.15  # of its longer side. The shrunken picture still shows such an object well.
+_SEEN_FROM_SCORE = 0.1
+_DOUBT = 0.1
 
 
 class Tile(NamedTuple):
@@ -81,7 +85,7 @@ def _spans(length: int, side: int) -> list[tuple[int, int, int, int]]:
 
 
 def merge_tiles(
-    tiles: Sequence[Tile], in_tiles: Sequence[Detections], in_whole: Detections, iou: float
+    tiles: Sequence[Tile], in_tiles: Sequence[Detections], in_whole: Detections, conf: float, iou: float
 ) -> Detections:
     """An object is whole in some tile, or is joined from its pieces, or is large and found in the whole."""
     layout = torch.tensor(tiles, dtype=torch.float32)
@@ -89,22 +93,52 @@ def merge_tiles(
     window, alone = layout[owner].unbind(1)
     found = Detections.cat(in_tiles)
     found = replace(found, boxes=found.boxes + window[:, :2].repeat(1, 2))
-    is_whole, is_piece = _sort_out(
-        found.boxes, window, alone, picture=tiles[0].window[:2] + tiles[-1].window[2:]
-    )
+    picture = tiles[0].window[:2] + tiles[-1].window[2:]
+    is_whole, is_piece = _sort_out(found.boxes, window, alone, picture)
 
-    least = LARGE_IN_A_TILE * (layout[0, 0, 2:] - layout[0, 0, :2])
-    large = in_whole[(in_whole.boxes[:, 2:] - in_whole.boxes[:, :2] > least).any(dim=1)]
-    known = _suppressed(Detections.cat([found[is_whole], large]), iou)
+    well_shown = _LARGE_IN_A_PICTURE * max(picture)
+    tile_size = layout[0, 0, 2:] - layout[0, 0, :2]
+    large = in_whole[_is_over(in_whole, (LARGE_IN_A_TILE * tile_size).clamp(max=well_shown))]
+    uncut = _suppressed(found[is_whole], iou)
 
     # A piece of an object that is known whole adds nothing.
-    pieces = is_piece.nonzero().flatten()
+    known, pieces = Detections.cat([uncut, large]), is_piece.nonzero().flatten()
     piece, other = _touching(found[pieces], known)
     piece = pieces[piece]
     is_piece[piece[_agreement(found[piece], known[other], window[piece]) > 0]] = False
-    return _suppressed(
-        Detections.cat([known, _joined(found[is_piece], owner[is_piece], window[is_piece])]), iou
+    found = Detections.cat([uncut, _joined(found[is_piece], owner[is_piece], window[is_piece])])
+
+    # In a close-up, a model takes parts and textures for objects. If it sees large objects in the whole
+    # picture, it would have seen the true ones there too.
+    if (large.scores > _SEEN_FROM_SCORE).any():
+        found = replace(found, scores=found.scores.where(~_is_over(found, well_shown), _DOUBT * found.scores))
+    return _with_large(_suppressed(found[found.scores > conf], iou), large, iou)
+
+
+def _is_over(found: Detections, sides: Tensor | float) -> Tensor:
+    return (found.boxes[:, 2:] - found.boxes[:, :2] > sides).any(dim=1)
+
+
+def _with_large(found: Detections, large: Detections, iou: float) -> Detections:
+    """Of two views of an object, the better stays. A large object also removes its worse parts.
+
+    A box that holds several better ones is a group, and they are no parts of it.
+    """
+    box, other = _touching(found, large)
+    overlap, inside = (
+        ops.paired_box_iou(found.boxes[box], large.boxes[other], by) for by in ("iou", "first")
     )
+    are_one = overlap > min(iou, _SAME_OBJECT_IOU)
+    is_inside, is_worse = inside > _PART_OF_AN_OBJECT, found.scores[box] < large.scores[other]
+    is_group = other[is_inside & ~is_worse].bincount(minlength=len(large)) > 1
+    is_part = is_inside & (overlap > _LEAST_PART) & ~is_group[other]
+    losers = torch.cat([box[is_worse & (are_one | is_part)], len(found) + other[~is_worse & are_one]])
+    return _best_first_without(Detections.cat([found, large]), losers)
+
+
+def _best_first_without(found: Detections, losers: Tensor) -> Detections:
+    order = found.scores.argsort(descending=True, stable=True)
+    return found[order[~torch.isin(order, losers)]]
 
 
 def merge_scales(by_scale: Sequence[Detections]) -> Detections:
@@ -122,8 +156,8 @@ def merge_scales(by_scale: Sequence[Detections]) -> Detections:
     own, other = found.scores[box], found.scores[rival]
     lead = torch.zeros(len(by_scale)).index_add(0, scale[box], (own - other) * own.minimum(other))
     weight = found.scores.where(scale == lead.argmax(), _SAME_OBJECT_SCORE * found.scores)
-    order, rank = found.scores.argsort(descending=True, stable=True), weight.argsort(stable=True).argsort()
-    return found[order[~torch.isin(order, box[rank[rival] > rank[box]])]]
+    rank = weight.argsort(stable=True).argsort()
+    return _best_first_without(found, box[rank[rival] > rank[box]])
 
 
 def _sort_out(

@@ -1,14 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import ndimage
 
 import pydet
-from pydet import Detections, Sample
+from pydet import Detections, Sample, ops
 from pydet.detectors import Detector
-from pydet.inference.tiles import lay_tiles
+from pydet.inference.tiles import lay_tiles, merge_tiles
 from pydet.transforms.resizing import InputFormat
 
 TILE = 64
@@ -63,3 +66,60 @@ def test_neighbours_stay_apart_and_are_scored():
 def test_too_many_tiles_are_refused():
     with pytest.raises(pydet.InputError, match="larger ones"):
         lay_tiles(10_000, 10_000, (32, 32))
+
+
+LARGE = [50, 50, 900, 700, 0.7]
+
+
+@pytest.mark.parametrize(
+    ("in_a_tile", "in_whole", "scores"),
+    [
+        pytest.param([[100, 100, 240, 240, 0.6]], [LARGE], [0.7], id="a part"),
+        pytest.param([[100, 100, 500, 500, 0.9]], [LARGE], [0.7], id="a large part that scores better"),
+        pytest.param([[100, 100, 130, 130, 0.6]], [LARGE], [0.7, 0.6], id="a small object in front"),
+        pytest.param([[0, 0, 40, 140, 0.6]], [LARGE], [0.7, 0.6], id="a neighbour"),
+        pytest.param([[100, 100, 400, 400, 0.9]], [], [0.9], id="a large object that only a tile shows"),
+        pytest.param(
+            [[60, 60, 200, 200, 0.9], [210, 60, 350, 200, 0.8], [60, 210, 200, 350, 0.6]],
+            [LARGE],
+            [0.9, 0.8, 0.7, 0.6],
+            id="a group",
+        ),
+    ],
+)
+def test_a_large_object_removes_only_its_parts(in_a_tile, in_whole, scores):
+    def detections(rows):
+        rows = torch.tensor(rows).view(-1, 5)
+        return Detections(rows[:, :4], rows[:, 4], torch.zeros(len(rows)).long(), ["cat"])
+
+    tiles = lay_tiles(1000, 1000, (500, 500))
+    views = [detections(in_a_tile), *[detections([])] * (len(tiles) - 1)]
+    assert merge_tiles(tiles, views, detections(in_whole), 0.25, 0.45).scores.tolist() == pytest.approx(
+        scores
+    )
+
+
+@pytest.fixture
+def yolo_fastest(data_dir):
+    return pydet.load(data_dir / "yolo_fastest/yolo-fastest-1.1.cfg")
+
+
+def enlarged(path):
+    with Image.open(path) as image:
+        return image.resize((3 * image.width, 3 * image.height))
+
+
+def test_a_cat_that_spans_several_tiles_comes_once(yolo_fastest, data_dir):
+    image = enlarged(data_dir / "tiny_coco/val2017/000000025560.jpg")
+    boxes = yolo_fastest.predict(image, tile=640, classes=["cat"])[0].boxes
+    assert (ops.paired_box_iou(boxes, boxes[:1], "first") > 0.5).sum() == 1
+
+
+@pytest.mark.slow
+def test_tiles_find_large_objects_as_well_as_the_whole_picture(yolo_fastest, data_dir):
+    data, model = pydet.read_dataset(data_dir / "tiny_coco", "val2017"), yolo_fastest.optimize()
+    samples = [replace(one, image=enlarged(one.image), boxes=3 * one.boxes, size=None) for one in data]
+    data = replace(data, samples=samples)  # The areas, which say what is large, stay those of the photos.
+    whole, tiled = (pydet.evaluate(model, data, tile=tile) for tile in (0, 640))
+    assert tiled["ap_large"] > whole["ap_large"] - 0.02
+    assert tiled["ap_small"] > whole["ap_small"]
