@@ -26,7 +26,6 @@ _LEAST_OTHER_SCALE = 1.3  # Training has zoomed in this far.
 _PART_OF_AN_OBJECT = 0.5
 _LEAST_PART = 0.02  # of an object's area. A smaller box inside it is rather another object.
 _LARGE_IN_A_PICTURE = 0.15  # of its longer side. The shrunken picture still shows such an object well.
-_SEEN_FROM_SCORE = 0.1
 _DOUBT = 0.1
 
 
@@ -110,7 +109,7 @@ def merge_tiles(
 
     # In a close-up, a model takes parts and textures for objects. If it sees large objects in the whole
     # picture, it would have seen the true ones there too.
-    if (large.scores > _SEEN_FROM_SCORE).any():
+    if len(large):
         found = replace(found, scores=found.scores.where(~_is_over(found, well_shown), _DOUBT * found.scores))
     return _with_large(_suppressed(found[found.scores > conf], iou), large, iou)
 

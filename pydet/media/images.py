@@ -211,10 +211,10 @@ def inspect_image(source: ImageSource) -> Inspection:
         return Inspection(size, orientation, _fingerprint(pixels), look_of(pixels))
 
 
-def save_image(image: Image.Image, path: Path, **options: Any) -> None:
+def save_image(image: Image.Image, path: Path, format: str | None = None, **options: Any) -> None:
     """`image.save`, which by itself misses that a full disk took only a part of its last write."""
     content = io.BytesIO()
-    image.save(content, Image.registered_extensions()[path.suffix.lower()], **options)
+    image.save(content, format or Image.registered_extensions()[path.suffix.lower()], **options)
     path.write_bytes(content.getbuffer())
 
 

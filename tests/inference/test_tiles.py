@@ -118,8 +118,11 @@ def test_a_cat_that_spans_several_tiles_comes_once(yolo_fastest, data_dir):
 @pytest.mark.slow
 def test_tiles_find_large_objects_as_well_as_the_whole_picture(yolo_fastest, data_dir):
     data, model = pydet.read_dataset(data_dir / "tiny_coco", "val2017"), yolo_fastest.optimize()
-    samples = [replace(one, image=enlarged(one.image), boxes=3 * one.boxes, size=None) for one in data]
-    data = replace(data, samples=samples)  # The areas, which say what is large, stay those of the photos.
+    samples = [
+        replace(one, image=enlarged(one.image), boxes=3 * one.boxes, areas=9 * one.areas, size=None)
+        for one in data
+    ]
+    data = replace(data, samples=samples)
     whole, tiled = (pydet.evaluate(model, data, tile=tile) for tile in (0, 640))
     assert tiled["ap_large"] > whole["ap_large"] - 0.02
     assert tiled["ap_small"] > whole["ap_small"]

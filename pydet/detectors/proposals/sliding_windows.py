@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _GREY = 0.5
+_OFF_THE_TIE = 1e-3  # At an exact half, an exported file's float32 could round the other way.
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Pyramid:
         for object_width, object_height in self.object_sizes():
             # A whole number of strides, so that the last window ends at the picture's edge.
             columns, rows = (
-                1 + max(0, round((length / side - 1) * core / self.stride))
+                1 + max(0, round((length / side - 1) * core / self.stride - _OFF_THE_TIE))
                 for length, side in ((width, object_width), (height, object_height))
             )
             size = core + (rows - 1) * self.stride, core + (columns - 1) * self.stride

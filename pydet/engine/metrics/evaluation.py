@@ -44,7 +44,7 @@ def evaluate(
     *,
     split: str | None = None,
     conf: float = defaults.VAL_CONF,
-    iou: float = defaults.IOU,
+    iou: float | None = None,
     max_det: int | None = None,
     size: int | tuple[int, int] | None = None,
     batch: int = 1,

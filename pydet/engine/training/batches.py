@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -127,12 +128,18 @@ class Batches:
             sampler=((step, min(1.0, progress(step))) for step in count(first_step)),
             num_workers=workers,
             collate_fn=_unchanged,
+            worker_init_fn=_end_quietly_on_sigterm,
             pin_memory=device.type == "cuda",
             prefetch_factor=_BATCHES_AHEAD if workers else None,
             multiprocessing_context="fork" if workers and _CAN_FORK else None,
         )
         for batch in loader:
             yield batch.to(device)
+
+
+def _end_quietly_on_sigterm(_worker: int) -> None:
+    """As on Ctrl-C. Job schedulers signal the workers too, and their death would be reported as a crash."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def default_workers(device: torch.device) -> int:

@@ -9,6 +9,7 @@ from pydet.engine.metrics.scores import Scores
 from pydet.files import replacing
 from pydet.media.charts import add_legend, chart
 from pydet.media.drawing import draw_sheet
+from pydet.media.images import save_image
 from pydet.structures import Sample
 
 _MOST_CURVES = 10
@@ -44,4 +45,4 @@ def draw_predictions(model: Detector, data: Sequence[Sample], path: Path) -> Non
     samples = [data[index] for index in range(min(_SHOWN_PICTURES, len(data)))]
     sheet = draw_sheet([sample.image for sample in samples], model.predict_samples(samples))
     with replacing(path) as partial:
-        sheet.save(partial, "JPEG", quality=90)
+        save_image(sheet, partial, "JPEG", quality=90)
