@@ -65,7 +65,12 @@ def labels_of(wanted: str | Iterable[str], classes: Sequence[str]) -> list[int]:
 
 
 def in_tiles(
-    find: Find, shape: tuple[int, int], picture_size: int, pictures: Iterable[Picture], request: Request
+    find: Find,
+    shape: tuple[int, int],
+    picture_size: int,
+    knows_tiles: bool,
+    pictures: Iterable[Picture],
+    request: Request,
 ) -> Iterator[Detections]:
     for picture in pictures:
         if picture.boxes is not None:
@@ -79,7 +84,9 @@ def in_tiles(
         on_cpu = (found.to("cpu") for found in views)  # Merging is many small steps.
         whole = next(on_cpu)
         by_scale = [
-            merge_tiles(tiles, list(islice(on_cpu, len(tiles))), whole, request.conf, request.iou)
+            merge_tiles(
+                tiles, list(islice(on_cpu, len(tiles))), whole, request.conf, request.iou, knows_tiles
+            )
             if tiles[1:]
             else whole
             for tiles in layouts

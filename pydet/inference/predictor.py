@@ -160,7 +160,8 @@ class Predictor(nn.Module):
         labels = None if classes is None else labels_of(classes, self.classes)
         find: Find = self.find
         if shape := self.tile if tile is None else tile:
-            find = partial(in_tiles, find, tile_shape(shape), self.picture_size if tile is None else 0)
+            picture_size = self.picture_size if tile is None else 0
+            find = partial(in_tiles, find, tile_shape(shape), picture_size, self.tile > 0)
         pictures = read_pictures(
             images, recursive, every, decoders_for(self.device) if read_ahead else 0, batch
         )

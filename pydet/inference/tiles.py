@@ -84,9 +84,18 @@ def _spans(length: int, side: int) -> list[tuple[int, int, int, int]]:
 
 
 def merge_tiles(
-    tiles: Sequence[Tile], in_tiles: Sequence[Detections], in_whole: Detections, conf: float, iou: float
+    tiles: Sequence[Tile],
+    in_tiles: Sequence[Detections],
+    in_whole: Detections,
+    conf: float,
+    iou: float,
+    knows_tiles: bool = False,
 ) -> Detections:
-    """An object is whole in some tile, or is joined from its pieces, or is large and found in the whole."""
+    """An object is whole in some tile, or is joined from its pieces, or is large and found in the whole.
+
+    Args:
+        knows_tiles: The model was trained on tiles, where it learned all objects that fit well into one.
+    """
     layout = torch.tensor(tiles, dtype=torch.float32)
     owner = torch.repeat_interleave(torch.tensor([len(some) for some in in_tiles]))
     window, alone = layout[owner].unbind(1)
@@ -95,7 +104,7 @@ def merge_tiles(
     picture = tiles[0].window[:2] + tiles[-1].window[2:]
     is_whole, is_piece = _sort_out(found.boxes, window, alone, picture)
 
-    well_shown = _LARGE_IN_A_PICTURE * max(picture)
+    well_shown = math.inf if knows_tiles else _LARGE_IN_A_PICTURE * max(picture)
     tile_size = layout[0, 0, 2:] - layout[0, 0, :2]
     large = in_whole[_is_over(in_whole, (LARGE_IN_A_TILE * tile_size).clamp(max=well_shown))]
     uncut = _suppressed(found[is_whole], iou)

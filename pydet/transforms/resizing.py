@@ -145,7 +145,8 @@ def _grey(pixels: Tensor) -> Tensor:
 class ShortSideFormat(InputFormat):
     """`size` is a square. The short side becomes its side, unless the long one would then exceed 5/3 of it.
 
-    That is 600 and 1,000 in the papers, and 800 and 1,333 in torchvision. Training sees square crops.
+    That is 600 and 1,000 in the papers, and 800 and 1,333 in torchvision. Training sees square crops. With
+    `letterbox`, the picture is then padded below and to the right, to a square that holds any picture.
     """
 
     resizes_bytes = False  # As in torchvision: rounding to bytes would move the scores of its models.
@@ -155,8 +156,15 @@ class ShortSideFormat(InputFormat):
             return InputFormat(self.size, letterbox=True, antialias=self.antialias).resized(size)
         return super().resized(size)
 
+    @property
+    def longest(self) -> int:
+        return self.size[0] * 5 // 3
+
+    def finish(self, pixels: Tensor, placement: Placement) -> Tensor:
+        square = replace(self, size=(self.longest, self.longest))
+        return InputFormat.finish(square, pixels, placement)
+
     def place(self, original_size: tuple[int, int]) -> Placement:
-        side = self.size[0]
-        scale = min(side / min(original_size), side * 5 // 3 / max(original_size))
+        scale = min(self.size[0] / min(original_size), self.longest / max(original_size))
         width, height = (max(1, int(length * scale)) for length in original_size)
         return Placement(original_size, (width, height), (0, 0))

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -120,6 +122,8 @@ def export(
         raise InputError(f"max_det must be at least 1, and needs NMS in the file; got {max_det}")
     check_limits(conf, iou, max_det, batch=1)
     input_format = model.format_at(size)
+    if isinstance(input_format, ShortSideFormat) and not _exports_for_any_size(model):
+        input_format = replace(input_format, letterbox=True)
     check_extra("export", "onnxscript", "detectors")
     path = Path(path)
     _make_room(path)
@@ -146,6 +150,11 @@ def export(
     graph.producer_name, graph.producer_version = "pydet", __version__
     with replacing(path) as partial:
         partial.write_bytes(graph.SerializeToString())
+
+
+def _exports_for_any_size(model: Predictor) -> bool:
+    """With TensorFlow's "same" padding or with attention, the exporter's formulas for sizes grow too long."""
+    return not any(re.search("Same|Attention|Attn", type(layer).__name__) for layer in model.modules())
 
 
 def _make_room(path: Path) -> None:
@@ -185,7 +194,10 @@ def _quietly() -> Iterator[None]:
 
 def _trace(detector: _Candidates, input_format: InputFormat) -> "ModelProto":
     size, axes = input_format.size, {0: "batch"}
-    if isinstance(input_format, ShortSideFormat):
+    if isinstance(input_format, ShortSideFormat) and input_format.letterbox:
+        size = input_format.longest, input_format.longest
+    elif isinstance(input_format, ShortSideFormat):
+        # So large and so odd that no step takes a shortcut, which the graph would then always take.
         size, axes = (3 * size[0] + 1, 4 * size[0] + 3), axes | {2: "height", 3: "width"}
     # With one picture in the example, the exporter would take the batch for a constant.
     example = torch.zeros(2, input_format.channels, *size)

@@ -62,7 +62,8 @@ class _OnnxModel(Frozen):
 
     def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
         wanted = super().format_at(size)
-        if wanted.size != self.input_format.size and not self._facts["short_side"]:
+        takes_any_size = self._facts["short_side"] and not self._facts["letterbox"]
+        if wanted != self.input_format and not takes_any_size:
             raise InputError(
                 f"the file takes only the size {self.input_format.size}; export again for {size}"
             )

@@ -98,6 +98,16 @@ def test_a_file_sees_wide_and_tall_pictures_as_its_checkpoint_does(tmp_path, kin
 
 
 @pytest.mark.slow
+def test_a_network_that_needs_a_fixed_size_gets_pictures_at_its_scale_too(tmp_path):
+    model = tiny("faster-rcnn", keep_proportions=True, backbone="tf_mobilenetv3_small_minimal_100")
+    pydet.export(model, tmp_path / "model.onnx", nms=False)
+    exported, wide = pydet.load(tmp_path / "model.onnx"), torch.zeros(3, 128, 200, dtype=torch.uint8)
+    pixels, placement = exported.input_format.fit(wide)
+    assert (pixels.shape, placement) == ((3, 106, 106), model.input_format.fit(wide)[1])
+    assert len(exported.predict(wide, conf=0)[0]) > 0
+
+
+@pytest.mark.slow
 def test_a_successful_export_prints_one_line(tmp_path):
     cfg = write_cell_finder(tmp_path, 64)
     cfg.write_text(cfg.read_text() + "nms_kind=greedynms\n")

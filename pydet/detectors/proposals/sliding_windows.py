@@ -52,7 +52,10 @@ class Pyramid:
             level = F.interpolate(images, size, mode="bilinear", antialias=True)
             y, x = (torch.arange(count, device=images.device) * self.stride for count in (rows, columns))
             corners = torch.cartesian_prod(y, x).flip(1).float()
-            scale = corners.new_tensor([width / size[1], height / size[0]] * 2)
+            # Not `new_tensor`, in which an export would keep the sizes of its example.
+            scale = torch.stack(
+                [corners.new_ones(()) * factor for factor in (width / size[1], height / size[0]) * 2]
+            )
             padded = F.pad(level, [margin] * 4, value=_GREY).contiguous(memory_format=torch.channels_last)
             yield torch.cat([corners, corners + core], dim=1) * scale, padded
 
