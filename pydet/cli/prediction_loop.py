@@ -46,7 +46,7 @@ class Search:
 
 def gather_files(sources: Sequence[Path], recursive: bool, out: Path | None) -> list[Path]:
     """The named files, and those in the named folders that are no results in `out`, in the order given."""
-    files, is_result = [], out and partial(is_output, out.resolve())
+    files, is_result = [], None if out is None else partial(is_output, out.resolve())
     for source in sources:
         if not (source.exists() or is_camera(source)):
             raise InputError(f"{source}: no such file or folder")

@@ -13,22 +13,8 @@ from pydet.structures.classes import listed
 _READABLE = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 # Labels, notes and models lie beside pictures, and nobody expects them to be searched.
 _COMPANIONS = frozenset(
-    {
-        ".aae",
-        ".csv",
-        ".db",
-        ".html",
-        ".ini",
-        ".json",
-        ".jsonl",
-        ".md",
-        ".txt",
-        ".xml",
-        ".xmp",
-        ".yaml",
-        ".yml",
-    }
-    | {".cfg", ".names", ".onnx", ".pth", ".safetensors", ".weights"}
+    {".aae", ".csv", ".db", ".html", ".ini", ".json", ".jsonl", ".md", ".txt", ".xml", ".xmp", ".yaml"}
+    | {".yml", ".cfg", ".names", ".onnx", ".pth", ".safetensors", ".weights"}
 )
 _NEED_RECURSIVE = "subfolders are searched only with --recursive or recursive=True"
 
@@ -39,7 +25,8 @@ def files_in(folder: Path, recursive: bool, is_output: Callable[[Path], bool] | 
     Args:
         is_output: Whether a file or a subfolder holds results. It gets a path whose folder is resolved.
     """
-    files, subfolders, unknown, outputs = [], [], [], []
+    files, unknown, outputs = [], [], []
+    subfolders: list[str] = []
     seen = set()  # A link may lead to a folder that is searched already.
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         if (real := Path(parent).resolve()) in seen:

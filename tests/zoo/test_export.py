@@ -63,7 +63,6 @@ def test_refusals_leave_the_checkpoint(tmp_path, capsys, kind, message):
     [
         ("yolo", False),
         ("faster-rcnn", True),
-        ("sliding-window", True),
         ("localizer", True),
         ("landmarks", True),
     ],

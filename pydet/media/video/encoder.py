@@ -55,7 +55,7 @@ class SoundCopier:
 
 def _converted(packets: Iterable[av.Packet], target: av.AudioStream) -> Iterator[av.Packet]:
     for packet in packets:
-        with suppress(av.InvalidDataError):  # A damaged packet leaves a moment of silence.
+        with suppress(ValueError):  # A packet that is damaged, or has another format, leaves silence.
             for sound in packet.decode():
                 yield from target.encode(sound)
     yield from target.encode(None)
