@@ -14,9 +14,9 @@ from pydet.media.sources import Picture, read_pictures
 GREYS = [20, 120, 220]
 
 
-def animation(path, **options):
+def animation(path):
     first, *others = (Image.new("RGB", (16, 8), (grey,) * 3) for grey in GREYS)
-    first.save(path, save_all=True, append_images=others, duration=100, lossless=True, **options)
+    first.save(path, save_all=True, append_images=others, duration=100, lossless=True)
     return path
 
 
@@ -42,7 +42,9 @@ def test_previews_and_masks_are_no_frames(tmp_path):
             file.newFrame()
     start, _, end = (tmp_path / "a.tif").read_bytes().rpartition(photometric := b"\6\1\3\0\1\0\0\0")
     (tmp_path / "a.tif").write_bytes(start + photometric + b"\4" + end[1:])  # as in a GeoTIFF's mask
-    paths = [tmp_path / "a.tif", animation(tmp_path / "phone.jpg", format="MPO")]
+    photo, preview = Image.new("RGB", (16, 8)), Image.new("RGB", (8, 4))
+    photo.save(tmp_path / "phone.jpg", "MPO", save_all=True, append_images=[preview])
+    paths = list(tmp_path.iterdir())
     assert [one.frame for one in read_pictures([path.read_bytes() for path in paths])] == [None, None]
 
 

@@ -134,7 +134,7 @@ def test_only_an_iou_that_is_passed_removes_boxes(folder):
     model.network.class_labels_classifier.bias.data[1] = 50
     for form in model, model.optimize():
         assert [len(form.predict(picture, iou=iou)[0]) for iou in (None, 0.45, 0.9)] == [12, 1, 1]
-    sample = pydet.Sample(picture, model.predict(picture)[0].boxes[:1].repeat(2, 1), [0, 0])
+    sample = pydet.Sample(picture, model.predict(picture)[0].boxes[:1] + torch.tensor([[0], [0.1]]), [0, 0])
     assert [pydet.evaluate(model, [sample], iou=iou)["ar100"] for iou in (None, 0.45)] == [1, 0.5]
 
 
