@@ -89,11 +89,14 @@ std::tuple<Tensor, Tensor> solved_with_quality(Rule problem, const Tensor& like)
 std::tuple<Tensor, Tensor> assign_task_aligned(const Tensor& truth, const Tensor& labels,
                                                const Tensor& points, const Tensor& boxes,
                                                const Tensor& scores, std::optional<Tensor> counts,
-                                               int64_t topk, double alpha, double beta) {
+                                               int64_t topk, double alpha, double beta, bool by_ciou,
+                                               double min_side) {
   const ByPrediction operands = checked_predictions({"truth", truth}, {"labels", labels}, {"points", points},
                                                     {"boxes", boxes}, {"scores", scores}, counts, topk);
   return solved_with_quality(
-      TaskAligned{operands, Power(not_negative("alpha", alpha)), Power(not_negative("beta", beta))}, truth);
+      TaskAligned{operands, Power(not_negative("alpha", alpha)), Power(not_negative("beta", beta)), by_ciou,
+                  not_negative("min_side", min_side)},
+      truth);
 }
 
 std::tuple<Tensor, Tensor> assign_simota(const Tensor& truth, const Tensor& labels, const Tensor& points,
@@ -130,7 +133,8 @@ Tensor assign_fcos(const Tensor& truth, const Tensor& anchors, std::vector<int64
 PYDET_SCHEMAS(library) {
   library.def(
       "assign_task_aligned(Tensor truth, Tensor labels, Tensor points, Tensor boxes, Tensor scores, Tensor? "
-      "counts, int topk, float alpha, float beta) -> (Tensor, Tensor)");
+      "counts, int topk, float alpha, float beta, bool by_ciou=False, float min_side=0.0) -> (Tensor, "
+      "Tensor)");
   library.def(
       "assign_simota(Tensor truth, Tensor labels, Tensor points, Tensor strides, Tensor boxes, Tensor "
       "scores, Tensor? counts, int topk, float radius, float iou_weight) -> (Tensor, Tensor)");

@@ -11,7 +11,7 @@
 #include "cuda/kernels.h"
 #else
 #include "cpu/kernels.h"
-#include "cpu/memory.h"
+#include "cpu/small_buffer.h"
 #endif
 
 #ifndef PYDET_DISPATCH_KEY
@@ -110,7 +110,7 @@ class Backend {
   // The int64 values that fill(values, count) writes, of which there are at most `capacity`.
   template <class Fill>
   Tensor list(int64_t capacity, Fill fill) const {
-    const cpu::Buffer<int64_t> values(capacity);
+    const cpu::SmallBuffer<int64_t> values(capacity);
     int64_t count = 0;
     fill(values.data(), &count);
     Result exact = result(DType::Int64, {count});

@@ -5,10 +5,6 @@
 namespace pydet {
 namespace {
 
-Tensor dense(const Tensor& tensor) {
-  return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
-}
-
 // The tensors are contiguous.
 Focal checked_focal(const Argument& inputs, const Argument& targets, double alpha, double gamma) {
   inputs.require(inputs.dim() == 2, "[R, C]");

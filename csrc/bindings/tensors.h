@@ -97,11 +97,21 @@ class Argument {
   }
 
   View exactly(DType dtype, int leading = 0) const {
+    require_type(dtype);
+    return view(dtype, leading);
+  }
+
+  // For a contiguous tensor, which may have more axes than a view.
+  const void* data(DType dtype) const {
+    require_type(dtype);
+    return tensor_.const_data_ptr();
+  }
+
+  void require_type(DType dtype) const {
     if (!is(dtype)) {
       refuse(name_, " must be ", torch::headeronly::ScalarType(torch_dtype(dtype)), ", got ",
              tensor_.scalar_type());
     }
-    return view(dtype, leading);
   }
 
   friend std::ostream& operator<<(std::ostream& out, const Argument& argument) {
@@ -131,6 +141,10 @@ class Argument {
   const Tensor& tensor_;
   Sizes sizes_;
 };
+
+inline Tensor dense(const Tensor& tensor) {
+  return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
+}
 
 inline std::optional<Argument> optional_argument(const char* name, const std::optional<Tensor>& tensor) {
   return tensor ? std::optional<Argument>(std::in_place, name, *tensor) : std::nullopt;

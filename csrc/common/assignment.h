@@ -106,11 +106,6 @@ struct ByPrediction : Assignment {
   PYDET_INLINE T score(int64_t image, int64_t point, int64_t label) const {
     return as_probability(scores.read<T>(scores.offset(image, point, label)));
   }
-
-  template <class T>
-  PYDET_INLINE T predicted_iou(int64_t image, int64_t point, const Box<T>& box) const {
-    return iou(box, read_box<T>(boxes, image, point));
-  }
 };
 
 // x^exponent for x in [0, 1]. The usual exponents are whole or half numbers, and need no call of pow.
@@ -139,6 +134,35 @@ struct Power {
 // Feng et al. (2021).
 struct TaskAligned : ByPrediction {
   Power alpha, beta;
+  bool by_ciou = false;
+  double min_side = 0;
+
+  // Where an object looks for points: its box, with each side stretched to `min_side`.
+  template <class T>
+  PYDET_INLINE Box<T> region_of(Box<T> box) const {
+    const Point<T> centre = centre_of(box);
+    const T least = T(min_side);
+    if (box.x2 - box.x1 < least) box.x1 = centre.x - least / 2, box.x2 = centre.x + least / 2;
+    if (box.y2 - box.y1 < least) box.y1 = centre.y - least / 2, box.y2 = centre.y + least / 2;
+    return box;
+  }
+
+  // Never above the IoU. CIoU is computed in double, so that rounding hides how the devices' atan2 differ.
+  template <class T>
+  PYDET_INLINE T overlap(const Box<T>& object, const Box<T>& predicted) const {
+    const T plain = iou(object, predicted);
+    if (!by_ciou || !(plain > 0)) return plain;
+    const auto widen = [](const Box<T>& box) {
+      return make_box<double>(box.x1, box.y1, box.x2, box.y2, BoxFormat::Xyxy);
+    };
+    const Box<double> a = widen(object), b = widen(predicted);
+    return T(maximum(iou_variant<IouKind::Complete>(a, b, aspect_angle(a) - aspect_angle(b), 1e-7), 0.0));
+  }
+
+  template <class T>
+  PYDET_INLINE T predicted_overlap(int64_t image, int64_t point, const Box<T>& object) const {
+    return overlap(object, read_box<T>(boxes, image, point));
+  }
 
   // The paper's t.
   template <class T>
@@ -160,6 +184,11 @@ struct SimOta : ByPrediction {
 
   View strides;  // [N]
   double radius, iou_weight;
+
+  template <class T>
+  PYDET_INLINE T predicted_iou(int64_t image, int64_t point, const Box<T>& box) const {
+    return iou(box, read_box<T>(boxes, image, point));
+  }
 
   template <class T>
   PYDET_INLINE T reach(int64_t point) const {

@@ -8,11 +8,12 @@
 
 namespace pydet {
 
-// Costs saturate here, so that their sums are finite. One that is not finite is infinite.
+// Costs saturate, so that their sums are finite. One that is not finite or is above the limit becomes the
+// limit, which is what it costs to leave a row and a column unpaired.
 template <class V>
-PYDET_INLINE V tame_cost(V cost) {
-  const V limit(kLargestCoordinate<V>);
-  return select(magnitude(cost) < V(kInfinity<V>), clamp(cost, V(0) - limit, limit), V(kInfinity<V>));
+PYDET_INLINE V tame_cost(V cost, V limit) {
+  const V most(kLargestCoordinate<V>);
+  return select(magnitude(cost) < V(kInfinity<V>), minimum(clamp(cost, V(0) - most, most), limit), limit);
 }
 
 // One image's costs, turned so that there are no more rows than columns.
@@ -21,16 +22,18 @@ struct CostMatrix {
   int64_t origin;
   int rows, columns;
   bool is_transposed;
+  double limit;
 
   PYDET_INLINE double at(int64_t row, int64_t column) const {
-    return tame_cost(costs.read<double>(origin + costs.offset(row, column)));
+    return tame_cost(costs.read<double>(origin + costs.offset(row, column)), limit);
   }
 };
 
 struct LinearAssignment {
-  View cost;       // [B, G, N]
-  View counts;     // [B], int64, optional
-  int64_t* index;  // [B, N]
+  View cost;                         // [B, G, N]
+  View counts;                       // [B], int64, optional
+  int64_t* index;                    // [B, N]
+  double limit = kInfinity<double>;  // Only pairs that cost less are made.
 
   PYDET_INLINE CostMatrix matrix(int64_t image) const {
     const int objects = real_rows(counts, image, cost.size[1]), points = int(cost.size[2]);
@@ -39,7 +42,7 @@ struct LinearAssignment {
                      cost.dtype,
                      {},
                      {turn ? cost.stride[2] : cost.stride[1], turn ? cost.stride[1] : cost.stride[2]}};
-    return {costs, cost.offset(image), turn ? points : objects, turn ? objects : points, turn};
+    return {costs, cost.offset(image), turn ? points : objects, turn ? objects : points, turn, limit};
   }
 };
 
@@ -67,7 +70,11 @@ struct Pairing {
 
   // The object of a point.
   PYDET_INLINE int index(const CostMatrix& matrix, int64_t point) const {
-    return matrix.is_transposed ? column_of[point] : row_of[point];
+    const int object = matrix.is_transposed ? column_of[point] : row_of[point];
+    if (object < 0) return -1;
+    return (matrix.is_transposed ? matrix.at(point, object) : matrix.at(object, point)) < matrix.limit
+               ? object
+               : -1;
   }
 };
 

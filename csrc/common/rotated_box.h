@@ -35,6 +35,22 @@ PYDET_INLINE double alternating_series(double x) {
   return sum;
 }
 
+constexpr double kRadiansPerDegree = 0.017453292519943295;
+
+// Whole quarter turns come off exactly, so every way of writing a rectangle gives the same numbers.
+template <class T>
+struct ReducedAngle {
+  double radians;
+  bool is_sideways;  // The width and the height then change places.
+
+  PYDET_INLINE explicit ReducedAngle(T degrees) {
+    const T half_turn = std::abs(degrees) < 180 ? degrees : std::fmod(degrees, T(180));
+    const T quarters = std::floor(half_turn / 90 + T(0.5));
+    radians = double(half_turn - 90 * quarters) * kRadiansPerDegree;
+    is_sideways = quarters == 1 || quarters == -1;
+  }
+};
+
 // Reads (cx, cy, width, height, degrees anticlockwise).
 template <class T>
 PYDET_INLINE void read_shape(const View& boxes, int64_t image, int64_t index, BoxFormat, RotatedBox<T>& box) {
@@ -46,10 +62,7 @@ PYDET_INLINE void read_shape(const View& boxes, int64_t image, int64_t index, Bo
   box.area = poison;
   if (poison != 0) return;
 
-  // Whole quarter turns come off exactly, so every way of writing a rectangle gives the same numbers.
-  const T half_turn = std::fmod(given[4], T(180)), quarters = std::floor(half_turn / 90 + T(0.5));
-  const double radians = double(half_turn - 90 * quarters) * 0.017453292519943295;
-  const bool sideways = quarters == 1 || quarters == -1;
+  const auto [radians, sideways] = ReducedAngle<T>(given[4]);
   constexpr T kLimit = kLargestCoordinate<T>;
   const T width = clamp(sideways ? given[3] : given[2], T(0), kLimit);
   const T height = clamp(sideways ? given[2] : given[3], T(0), kLimit);
@@ -84,15 +97,25 @@ PYDET_INLINE V edge_integral(V x0, V y0, V x1, V y1, V w, V h) {
   return (w * (right - left) + middle * (V(1) - left - right)) * (yb - ya);
 }
 
+// A box's centre and direction in the frame of another.
+template <class V>
+struct Pose {
+  V x, y, cos, sin;
+};
+
+template <class V>
+PYDET_INLINE Pose<V> pose_of(const RotatedBox<V>& box, const RotatedBox<V>& frame) {
+  const V dx = box.cx - frame.cx, dy = box.cy - frame.cy, sin = frame.sin * box.cos - frame.cos * box.sin;
+  return {dx * frame.cos - dy * frame.sin, dx * frame.sin + dy * frame.cos,
+          select(sin == V(0), V(1), frame.cos * box.cos + frame.sin * box.sin), sin};
+}
+
 template <class V>
 PYDET_INLINE V shared_area(const RotatedBox<V>& a, const RotatedBox<V>& b) {
   const auto near = may_overlap(a, b);
   if (!any(near)) return V(0);
 
-  // b's centre and direction in a's frame.
-  const V dx = b.cx - a.cx, dy = b.cy - a.cy;
-  const V x = dx * a.cos - dy * a.sin, y = dx * a.sin + dy * a.cos;
-  const V sin = a.sin * b.cos - a.cos * b.sin, cos = select(sin == V(0), V(1), a.cos * b.cos + a.sin * b.sin);
+  const auto [x, y, cos, sin] = pose_of(b, a);
 
   // Separate boxes would integrate to rounding noise, not to 0, so look for a gap along all four sides.
   const V c = magnitude(cos), s = magnitude(sin), w = a.half_width, h = a.half_height;

@@ -74,6 +74,15 @@ PYDET_INLINE IfScalar<T> magnitude(T value) {
   return std::abs(value);
 }
 
+// A signed integer as wide as T.
+template <class T>
+using IntegerOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+
+template <class To, class From, class = IfScalar<From>>
+PYDET_INLINE To convert(From value) {
+  return To(value);
+}
+
 // These four may round differently on each device, and so decide no threshold.
 
 // For x <= 0.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/view.h"
+#include "cpu/problems.h"
 
 namespace pydet::cpu {
 
@@ -34,9 +35,17 @@ struct Threads {
   }
 };
 
-enum class InstructionSet { Baseline, Avx2, Neon };
+// Calls body(image, first, last) for the parts of [begin, end) when every image has `size` items.
+template <class Body>
+void for_each_image(int64_t begin, int64_t end, int64_t size, Body body) {
+  for (int64_t image = begin / size; image * size < end; ++image) {
+    body(image, maximum<int64_t>(begin - image * size, 0), minimum(end - image * size, size));
+  }
+}
 
-// The best that this processor has, unless PYDET_ISA=baseline is in the environment.
+enum class InstructionSet { Baseline, Avx2, Avx512, Neon };
+
+// The widest that this processor has and that PYDET_ISA in the environment allows.
 InstructionSet instruction_set();
 
 // The same kernels, built once for each instruction set. On 64-bit Arm the baseline is NEON.
@@ -44,11 +53,17 @@ template <class Problem>
 void solve_baseline(const Problem& problem, const Threads& threads);
 template <class Problem>
 void solve_avx2(const Problem& problem, const Threads& threads);
+template <class Problem>
+void solve_avx512(const Problem& problem, const Threads& threads);
 
 template <class Problem>
 void solve(const Problem& problem, const Threads& threads) {
 #if defined(__x86_64__)
-  if (instruction_set() == InstructionSet::Avx2) return solve_avx2(problem, threads);
+  const InstructionSet widest = instruction_set();
+  if constexpr (kGainsFromWideVectors<Problem>) {
+    if (widest == InstructionSet::Avx512) return solve_avx512(problem, threads);
+  }
+  if (widest != InstructionSet::Baseline) return solve_avx2(problem, threads);
 #endif
   solve_baseline(problem, threads);
 }

@@ -122,9 +122,10 @@ __global__ void __launch_bounds__(kThreads) task_aligned_search_kernel(TaskAlign
   const WarpObject<T> object(problem, best.slices);
   const int64_t label = object.label(problem);
   if (label < 0) return;
+  const Box<T> region = problem.region_of(object.box);
   best.enter(object, 0, {0, problem.point_count}, [&](int64_t point) -> Claim {
-    if (!is_inside(problem.point<T>(point), object.box)) return kNoClaim;
-    const T overlap = problem.predicted_iou(object.image, point, object.box);
+    if (!is_inside(problem.point<T>(point), region)) return kNoClaim;
+    const T overlap = problem.predicted_overlap(object.image, point, object.box);
     return make_claim(float(problem.alignment(problem.score<T>(object.image, point, label), overlap)), point);
   });
 }
@@ -135,7 +136,7 @@ __global__ void __launch_bounds__(kThreads) task_aligned_kernel(TaskAligned prob
   if (object.label(problem) < 0) return;
   best.for_each_winner(object.row, 0, problem.topk, [&](int, Claim claim) {
     const int point = index_of(claim);
-    object.stake(problem, point, float(problem.predicted_iou(object.image, point, object.box)));
+    object.stake(problem, point, float(problem.predicted_overlap(object.image, point, object.box)));
   });
 }
 
@@ -147,7 +148,7 @@ __global__ void __launch_bounds__(kThreads) alignment_kernel(TaskAligned problem
   T alignment = 0;
   if (const int object = point.settle(problem); object >= 0) {
     const T overlap =
-        problem.predicted_iou(point.image, point.number, problem.object<T>(point.image, object));
+        problem.predicted_overlap(point.image, point.number, problem.object<T>(point.image, object));
     alignment = problem.alignment(
         problem.score<T>(point.image, point.number, problem.label_of(point.image, object)), overlap);
     peaks += 2 * (point.image * problem.truth.size[1] + object);

@@ -25,20 +25,30 @@ __global__ void __launch_bounds__(kThreads) paired_gradient_kernel(PairedBackwar
   static_cast<Quad<T>*>(problem.result)[pair] = {{by.x1, by.y1, by.x2, by.y2}};
 }
 
+template <class T, class Problem>
+__global__ void __launch_bounds__(kThreads) rotated_pair_kernel(Problem problem) {
+  const int64_t pair = int64_t(blockIdx.x) * kThreads + threadIdx.x;
+  if (pair < problem.size()) problem.template write_rotated<T>(pair);
+}
+
 }  // namespace
 
 template <>
 void solve(const PairedForward& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) {
-    launch(context, paired_kernel<decltype(real)>, ceil_div(problem.size(), kThreads), kThreads, problem);
+    using T = decltype(real);
+    const auto kernel = problem.is_rotated() ? rotated_pair_kernel<T, PairedForward> : paired_kernel<T>;
+    launch(context, kernel, ceil_div(problem.size(), kThreads), kThreads, problem);
   });
 }
 
 template <>
 void solve(const PairedBackward& problem, Context& context) {
   with_precision(problem.is_double(), [&](auto real) {
-    launch(context, paired_gradient_kernel<decltype(real)>, ceil_div(problem.size(), kThreads), kThreads,
-           problem);
+    using T = decltype(real);
+    const auto kernel =
+        problem.is_rotated() ? rotated_pair_kernel<T, PairedBackward> : paired_gradient_kernel<T>;
+    launch(context, kernel, ceil_div(problem.size(), kThreads), kThreads, problem);
   });
 }
 

@@ -9,6 +9,7 @@ from pydet.ops.assignment import assign_atss, assign_fcos, assign_simota, assign
 from pydet.ops.bipartite import linear_assignment
 from pydet.ops.boxes import box_area, box_convert, clip_boxes_to_image, remove_small_boxes
 from pydet.ops.coder import BoxCoder
+from pydet.ops.deformable import deformable_attention
 from pydet.ops.focal import sigmoid_focal_loss
 from pydet.ops.iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
 from pydet.ops.matcher import Matcher
@@ -41,6 +42,7 @@ __all__ = [
     "clip_boxes_to_image",
     "complete_box_iou",
     "complete_box_iou_loss",
+    "deformable_attention",
     "distance_box_iou",
     "distance_box_iou_loss",
     "generalized_box_iou",

@@ -82,6 +82,18 @@ def reduced(loss: Tensor, reduction: str) -> Tensor:
     raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got '{reduction}'")
 
 
+def copied_to(out: Tensor | None, result: Tensor) -> Tensor:
+    if out is None:
+        return result
+    if out.shape != result.shape or out.dtype != result.dtype:
+        raise ValueError(
+            f"out must have shape {list(result.shape)} and dtype {result.dtype}, "
+            f"got {list(out.shape)} and {out.dtype}"
+        )
+    check_same_device("boxes1", result, "out", out)
+    return out.copy_(result)
+
+
 def largest_coordinate(boxes: Tensor) -> float:
     """Within this no area or squared distance of float32 or float64 boxes can overflow."""
     return 2.0**500 if boxes.dtype == torch.float64 else 2.0**60

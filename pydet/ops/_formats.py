@@ -45,6 +45,14 @@ def to_cxcywhr(name: str, boxes: Tensor, fmt: str) -> Tensor:
     return convert_rotated(finite, fmt, "cxcywhr").to(arithmetic_dtype(boxes))
 
 
+def for_pairing(name: str, boxes: Tensor, fmt: str) -> Tensor:
+    """As "xyxy", or as "cxcywhr" if they are rotated."""
+    check_boxes(name, boxes, fmt=fmt)
+    if fmt == "xyxy":
+        return boxes
+    return to_cxcywhr(name, boxes, fmt) if is_rotated(fmt) else to_corners(as_float(boxes), fmt)
+
+
 def convert_rotated(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     """Computes in float64 if the device has it, so that rounding later hides differences in the sine."""
     boxes = boxes.float() if boxes.is_mps else boxes.double()
@@ -67,13 +75,24 @@ def _sides(shape: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _from_four_corners(boxes: Tensor) -> Tensor:
-    """As "xywhr". The first side gives the width and the angle, and the second the height."""
-    first, second, third, _ = boxes.chunk(4, -1)
-    along, across = second - first, third - second
-    width, height = torch.linalg.vector_norm(along, dim=-1), torch.linalg.vector_norm(across, dim=-1)
-    run, fall = along.unbind(-1)
-    degrees = torch.atan2(0 - fall, run.masked_fill(width == 0, 1)).rad2deg()
+    """The rectangle that fits all four, as "xywhr". Its width runs along the first side.
+
+    Opposite sides are averaged. Rounding turns a short side most, so a side's say in the direction grows with
+    the square of its length.
+    """
+    first, second, third, fourth = boxes.chunk(4, -1)
+    along, across = ((second - first) + (third - fourth)) / 2, ((third - second) + (fourth - first)) / 2
     # Corners that go round anticlockwise begin with the bottom side, not the top.
-    anticlockwise = run * across[..., 1] < fall * across[..., 0]
-    corner = torch.where(anticlockwise[..., None], first + across, first)
-    return torch.cat([corner, torch.stack([width, height, degrees], -1)], -1)
+    anticlockwise = along[..., :1] * across[..., 1:] < along[..., 1:] * across[..., :1]
+    upright = torch.cat([across[..., 1:], -across[..., :1]], -1)
+    upright = torch.where(anticlockwise, -upright, upright)
+    run, fall = (_stretched(along) + _stretched(upright)).unbind(-1)
+    radians = torch.atan2(0 - fall, run.masked_fill((run == 0) & (fall == 0), 1))
+    direction = torch.stack([radians.cos(), -radians.sin()], -1)
+    shape = torch.stack([(along * direction).sum(-1), (upright * direction).sum(-1), radians.rad2deg()], -1)
+    top, left = _sides(shape)
+    return torch.cat([((first + third) + (second + fourth)) / 4 - (top + left) / 2, shape], -1)
+
+
+def _stretched(side: Tensor) -> Tensor:
+    return side * torch.linalg.vector_norm(side, dim=-1, keepdim=True)

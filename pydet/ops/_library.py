@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_INSTRUCTION_SETS = ("baseline", "avx2", "neon")
+_INSTRUCTION_SETS = ("baseline", "avx2", "avx512", "neon")
 _REBUILD_WITH_CUDA = (
     "Install a CUDA toolkit of version 12.0 or later, but not newer than the CUDA version that nvidia-smi "
     "shows, and run `PYDET_CUDA=1 pip install .` in pydet's source folder."
@@ -64,7 +64,7 @@ _verdicts: dict[int, str | None] = {}
 
 
 def instruction_set() -> str:
-    """The CPU kernels in use: "baseline", "avx2" or "neon"."""
+    """The CPU kernels in use: "baseline", "avx2", "avx512" or "neon"."""
     return _INSTRUCTION_SETS[torch.ops.pydet.instruction_set()]
 
 

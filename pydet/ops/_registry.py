@@ -74,6 +74,12 @@ def may_need_gradient(requires_grad: bool) -> bool:
     return (requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling() or is_tracing()
 
 
+@torch.jit.unused
+def note_change(tensor: Tensor) -> None:
+    """Lets autograd notice if it has saved a tensor that a kernel has since overwritten."""
+    torch.autograd.graph.increment_version(tensor)
+
+
 def call_lightly(op: Op, requires_grad: bool, *arguments: object) -> Any:
     """Calls an op, and skips its autograd layer if possible: that layer takes as long as a small kernel."""
     if may_need_gradient(requires_grad):

@@ -6,7 +6,7 @@ No assigner builds a matrix of objects by points, and no result has a gradient.
 import torch
 from torch import Tensor
 
-from pydet.ops._arguments import as_int64, common_float, kernel_floats
+from pydet.ops._arguments import as_int64, common_float, kernel_floats, position_among
 from pydet.ops._registry import declare
 
 
@@ -20,6 +20,8 @@ def assign_task_aligned(
     topk: int = 13,
     alpha: float = 1.0,
     beta: float = 6.0,
+    overlap: str = "iou",
+    min_side: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Task-aligned label assignment, as in TOOD (Feng et al., 2021).
 
@@ -36,6 +38,9 @@ def assign_task_aligned(
         topk: The largest number of points for one object.
         alpha: The exponent of the score in the metric.
         beta: The exponent of the IoU in the metric.
+        overlap: "iou", or "ciou" to use the complete IoU, at least 0, in every place of the IoU.
+        min_side: An object looks for points as if its sides were at least this long. With twice the finest
+            stride, even an object between the points gets some.
 
     Returns:
         A tuple `(index, quality)`, both `[B, N]`. `index` is the object of each point as int64, or -1 for
@@ -44,8 +49,9 @@ def assign_task_aligned(
     """
     truth, points = kernel_floats(truth), kernel_floats(points)
     boxes, scores = kernel_floats(boxes), kernel_floats(scores)
+    by_ciou = position_among(["iou", "ciou"], "overlap", overlap) == 1
     return _task_aligned_op(
-        truth, _classes(labels), points, boxes, scores, as_int64(counts), topk, alpha, beta
+        truth, _classes(labels), points, boxes, scores, as_int64(counts), topk, alpha, beta, by_ciou, min_side
     )
 
 

@@ -7,15 +7,22 @@ from torch import Tensor
 
 from pydet._private_torch import is_transformed, with_transforms
 from pydet.ops import _codes, _onnx
-from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, format_code
+from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, copied_to, format_code
 from pydet.ops._formats import to_cxcywhr
-from pydet.ops._registry import Gradient, backward_kernel, declare, may_need_gradient, save_two_tensors
+from pydet.ops._registry import (
+    Gradient,
+    backward_kernel,
+    declare,
+    may_need_gradient,
+    note_change,
+    save_two_tensors,
+)
 from pydet.ops.reference.iou import check_rotatable, iou_matrix, paired_rotated_iou
 
 PAIRS_AT_ONCE = 1 << 15  # Autograd keeps some hundred numbers for each rotated pair.
 
 
-def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", out: Tensor | None = None) -> Tensor:
     """Computes the intersection over union (IoU) of every box in `boxes1` with every box in `boxes2`.
 
     A box that is empty, inverted or not finite has IoU 0 with every box.
@@ -24,44 +31,52 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
         boxes1: `[..., N, 4]`. Rotated boxes have 5 or 8 columns instead of 4.
         boxes2: `[..., M, 4]`. The leading dimensions broadcast with those of `boxes1`.
         fmt: Any format of `box_convert`.
+        out: A tensor with the shape and dtype of the result, which is filled and returned. For a large
+            matrix, using one again is much faster than getting new memory.
 
     Returns:
         The IoU matrix `[..., N, M]`. It is float64 if either input is float64, and otherwise float32.
     """
-    return _matrix(boxes1, boxes2, _codes.PLAIN, fmt, 0.0)
+    return _matrix(boxes1, boxes2, _codes.PLAIN, fmt, 0.0, out)
 
 
-def generalized_box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+def generalized_box_iou(
+    boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", out: Tensor | None = None
+) -> Tensor:
     """Computes the matrix of generalized IoU (GIoU), with values from -1 to 1.
 
     GIoU is the IoU minus the fraction of the enclosing box that neither box covers. The shapes are the same
     as in `box_iou`, but rotated boxes are not accepted.
     """
-    return _matrix(boxes1, boxes2, _codes.GENERALIZED, fmt, 0.0)
+    return _matrix(boxes1, boxes2, _codes.GENERALIZED, fmt, 0.0, out)
 
 
-def distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str = "xyxy") -> Tensor:
+def distance_box_iou(
+    boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str = "xyxy", out: Tensor | None = None
+) -> Tensor:
     """Computes the matrix of distance IoU (DIoU), with values from -1 to 1.
 
     DIoU is `IoU - d**2 / max(c**2, eps)`, where d is the distance between the centres and c is the diagonal
     of the enclosing box. The shapes are the same as in `box_iou`, but rotated boxes are not accepted.
     """
-    return _matrix(boxes1, boxes2, _codes.DISTANCE, fmt, eps)
+    return _matrix(boxes1, boxes2, _codes.DISTANCE, fmt, eps, out)
 
 
-def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str = "xyxy") -> Tensor:
+def complete_box_iou(
+    boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str = "xyxy", out: Tensor | None = None
+) -> Tensor:
     """Computes the matrix of complete IoU (CIoU), with values from -1.5 to 1.
 
     CIoU is `distance_box_iou` minus a penalty for different aspect ratios. `eps` is the minimum for the
     denominators of both penalties. The shapes are the same as in `box_iou`, but rotated boxes are not
     accepted.
     """
-    return _matrix(boxes1, boxes2, _codes.COMPLETE, fmt, eps)
+    return _matrix(boxes1, boxes2, _codes.COMPLETE, fmt, eps, out)
 
 
-def _matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> Tensor:
+def _matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float, out: Tensor | None) -> Tensor:
     if not torch.jit.is_scripting() and is_transformed([boxes1, boxes2]):
-        return iou_matrix(boxes1, boxes2, kind, fmt, eps)
+        return copied_to(out, iou_matrix(boxes1, boxes2, kind, fmt, eps))
     code = 0 if fmt == "xyxy" else format_code(fmt)
     if code >= _codes.ROTATED:
         check_rotatable(kind, fmt)
@@ -69,7 +84,7 @@ def _matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> 
         code, fmt = _codes.ROTATED, "cxcywhr"
     dims1, dims2 = boxes1.dim(), boxes2.dim()
     if (dims1 == 2 and dims2 == 2) or (dims1 == 3 and dims2 == 3 and boxes1.shape[0] == boxes2.shape[0]):
-        return _call_kernel(boxes1, boxes2, kind, code, eps)
+        return _call_kernel(boxes1, boxes2, kind, code, eps, out)
 
     # The kernel knows one batch dimension, so broadcast the leading ones and fold them into it.
     check_boxes("boxes1", boxes1, 2, fmt)
@@ -77,21 +92,31 @@ def _matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> 
     batch = common_shape("boxes1", list(boxes1.shape[:-2]), "boxes2", list(boxes2.shape[:-2]))
     # Widened before expanding, or the gradients of the copies would be summed in half precision.
     dtype = arithmetic_dtype(boxes1, boxes2)
-    matrices = _call_kernel(_fold(boxes1.to(dtype), batch), _fold(boxes2.to(dtype), batch), kind, code, eps)
-    return matrices.view(batch + list(matrices.shape[1:]))
+    matrices = _call_kernel(
+        _fold(boxes1.to(dtype), batch), _fold(boxes2.to(dtype), batch), kind, code, eps, None
+    )
+    return copied_to(out, matrices.view(batch + list(matrices.shape[1:])))
 
 
 def _fold(boxes: Tensor, batch: list[int]) -> Tensor:
     return boxes.expand(batch + list(boxes.shape[-2:])).flatten(0, -3)
 
 
-def _call_kernel(boxes1: Tensor, boxes2: Tensor, kind: int, code: int, eps: float) -> Tensor:
+def _call_kernel(
+    boxes1: Tensor, boxes2: Tensor, kind: int, code: int, eps: float, out: Tensor | None
+) -> Tensor:
     if not (boxes1.is_floating_point() and boxes2.is_floating_point()):
         dtype = arithmetic_dtype(boxes1, boxes2)
         boxes1, boxes2 = boxes1.to(dtype), boxes2.to(dtype)
     if torch.jit.is_scripting() or may_need_gradient(boxes1.requires_grad or boxes2.requires_grad):
-        return box_iou_op(boxes1, boxes2, kind, code, eps)
-    return box_iou_inference_op(boxes1, boxes2, kind, code, eps)
+        return copied_to(out, box_iou_op(boxes1, boxes2, kind, code, eps))
+    if out is None:
+        return box_iou_inference_op(boxes1, boxes2, kind, code, eps)
+    if out.requires_grad or not out.is_contiguous():
+        return copied_to(out, box_iou_inference_op(boxes1, boxes2, kind, code, eps))
+    _into_op(boxes1, boxes2, kind, code, eps, out)
+    note_change(out)
+    return out
 
 
 # Registration with PyTorch
@@ -99,6 +124,10 @@ def _call_kernel(boxes1: Tensor, boxes2: Tensor, kind: int, code: int, eps: floa
 
 def _fake_box_iou(boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
     return boxes1.new_empty((*boxes1.shape[:-1], boxes2.shape[-2]), dtype=arithmetic_dtype(boxes1, boxes2))
+
+
+def _fake_into(boxes1: Tensor, boxes2: Tensor, kind: int, format: int, eps: float, out: Tensor) -> None:
+    pass
 
 
 def _fake_box_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *_: object) -> Tensor:
@@ -112,6 +141,10 @@ def _fake_rotated_iou_backward(grad: Tensor, boxes1: Tensor, boxes2: Tensor) -> 
 
 def _twin(boxes1: Tensor, boxes2: Tensor, kind: int, format: int, eps: float) -> Tensor:
     return iou_matrix(boxes1, boxes2, kind, _codes.FORMATS[format], eps).contiguous()
+
+
+def _into_twin(boxes1: Tensor, boxes2: Tensor, kind: int, format: int, eps: float, out: Tensor) -> None:
+    copied_to(out, _twin(boxes1, boxes2, kind, format, eps))
 
 
 def _backward_twin(
@@ -163,6 +196,7 @@ box_iou_op = declare(
 )
 # The same kernel, with no autograd layer above it.
 box_iou_inference_op = declare("box_iou.inference", fake=_fake_box_iou, twin=_twin, onnx=_in_onnx)
+_into_op = declare("box_iou_into", fake=_fake_into, twin=_into_twin)
 _backward_op = declare("box_iou_backward", fake=_fake_box_iou_backward, twin=with_transforms(_backward_twin))
 
 # This one is written in Python. Being an op hides from torch.compile that its sizes depend on the data.

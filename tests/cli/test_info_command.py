@@ -13,7 +13,7 @@ def test_versions_and_kernels(capsys, monkeypatch):
     assert main(["info"]) == 0
     facts = {line[:17].strip(): line[17:] for line in capsys.readouterr().out.splitlines()}
     assert (facts["pydet"], facts["torch"]) == (pydet.__version__, torch.__version__)
-    assert facts["instruction set"] in ("baseline", "avx2", "neon")
+    assert facts["instruction set"] in ("baseline", "avx2", "avx512", "neon")
     assert facts["CUDA"] == "not available: no toolkit [at all]"
 
 

@@ -115,6 +115,21 @@ def test_losses(check, g):
     check(*(with_gradients(loss, 2) for loss in both("complete_box_iou_loss")), *partners(g, 300))
 
 
+def test_rotated_pairs(check, g):
+    boxes = workloads.rotated(workloads.objects(300, g), g)
+    inputs = boxes, boxes + torch.randn(300, 5, generator=g), torch.randn(300, generator=g)
+    check(*(with_gradients(iou, 2) for iou in both("paired_box_iou", fmt="cxcywhr")), *inputs)
+
+
+@pytest.mark.usefixtures("either_backward")
+def test_deformable_attention(check, g):
+    def on_two_levels(attend):
+        return with_gradients(lambda value, *points: attend(value, [(5, 7), (2, 3)], *points), 3)
+
+    inputs = workloads.deformable_encoder([(5, 7), (2, 3)], g, heads=2, channels=40)
+    check(*map(on_two_levels, both("deformable_attention")), *inputs, torch.randn(1, 41, 80, generator=g))
+
+
 @pytest.mark.parametrize("name", ["roi_align", "roi_pool"])
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 @pytest.mark.parametrize(("channels", "regions"), [(3, 2), (40, 24)])

@@ -1,5 +1,6 @@
-# `make` runs all five checks, and `make avx2 ROUNDS=100` one of them on more inputs.
-# Needs an x86-64 machine with AVX2, Debian's clang, libclang-rt-dev, g++-aarch64-linux-gnu and qemu-user, and
+# `make` runs all the checks, and `make avx2 ROUNDS=100` one of them on more inputs.
+# `avx512` is left out on a processor without it. Needs an x86-64 machine with AVX2,
+# Debian's clang, libclang-rt-dev, g++-aarch64-linux-gnu and qemu-user, and
 # a `python` that has torch, for its half types. `nehalem` needs pydet to have been built in this checkout.
 ROOT := ../..
 OUT := $(ROOT)/build/native
@@ -16,14 +17,21 @@ SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recov
 DRIVER := $(patsubst %.cpp,%.o,$(wildcard *.cpp))
 KERNELS := $(patsubst $(ROOT)/%.cpp,%.o,$(wildcard $(ROOT)/csrc/cpu/*.cpp))
 
-.PHONY: all avx2 baseline neon nehalem search
-all: avx2 baseline neon nehalem search
+.PHONY: all avx512 avx2 baseline wide neon nehalem search
+all: $(shell grep -qw avx512vl /proc/cpuinfo && echo avx512) avx2 baseline wide neon nehalem search
+
+avx512: $(OUT)/x86/sanitized
+	$< avx512 $(ROUNDS)
 
 avx2: $(OUT)/x86/sanitized
-	$< avx2 $(ROUNDS)
+	PYDET_ISA=avx2 $< avx2 $(ROUNDS)
 
 baseline: $(OUT)/x86/sanitized
 	PYDET_ISA=baseline $< baseline $(ROUNDS)
+
+# Every kernel with 16 lanes, on any processor: the compiler splits the baseline's vectors.
+wide: $(OUT)/x86/wide
+	PYDET_ISA=baseline $< baseline $(EMULATED_ROUNDS)
 
 # The leak checker needs ptrace, which qemu lacks.
 neon: $(OUT)/arm/sanitized
@@ -42,6 +50,9 @@ $(OUT)/x86/search/sanitized: $(OUT)/x86/search/main.o $(OUT)/x86/csrc/cpu/search
 $(OUT)/x86/sanitized: $(addprefix $(OUT)/x86/,$(KERNELS) $(DRIVER))
 	$(X86_CXX) -pthread $(SANITIZE) $^ -o $@
 
+$(OUT)/x86/wide: $(addprefix $(OUT)/x86/,$(subst baseline.o,wide.o,$(KERNELS)) $(DRIVER))
+	$(X86_CXX) -pthread $(SANITIZE) $^ -o $@
+
 $(OUT)/arm/sanitized: $(addprefix $(OUT)/arm/,$(KERNELS) $(DRIVER))
 	$(ARM_CXX) -pthread $(SANITIZE) $^ -o $@
 
@@ -52,6 +63,10 @@ $(OUT)/x86/shipped: $(addprefix $(ROOT)/build/objects/pydet._C/,$(KERNELS)) $(ad
 $(OUT)/x86/csrc/%.o: $(ROOT)/csrc/%.cpp
 	@mkdir -p $(@D)
 	$(X86_CXX) $(FLAGS) $(SANITIZE) -c $< -o $@
+
+$(OUT)/x86/csrc/cpu/wide.o: $(ROOT)/csrc/cpu/baseline.cpp
+	@mkdir -p $(@D)
+	$(X86_CXX) $(FLAGS) $(SANITIZE) -DPYDET_PORTABLE_VECTOR_BYTES=64 -Wno-psabi -c $< -o $@
 
 $(OUT)/arm/csrc/%.o: $(ROOT)/csrc/%.cpp
 	@mkdir -p $(@D)

@@ -25,11 +25,12 @@ template <class T>
 std::vector<Claim> claims_of(const TaskAligned& rule, int64_t image, int object, const Box<T>& box) {
   std::vector<Claim> claims = best_of(0, rule.point_count, rule.topk, [&](int64_t point) {
     const T score = rule.score<T>(image, point, rule.label_of(image, object));
-    const T alignment = rule.alignment(score, rule.predicted_iou(image, point, box));
-    return is_inside(rule.point<T>(point), box) ? make_claim(float(alignment), point) : kNoClaim;
+    const T alignment = rule.alignment(score, rule.predicted_overlap(image, point, box));
+    return is_inside(rule.point<T>(point), rule.region_of(box)) ? make_claim(float(alignment), point)
+                                                                : kNoClaim;
   });
   for (Claim& claim : claims)
-    claim = make_claim(float(rule.predicted_iou(image, index_of(claim), box)), index_of(claim));
+    claim = make_claim(float(rule.predicted_overlap(image, index_of(claim), box)), index_of(claim));
   return claims;
 }
 
@@ -130,7 +131,8 @@ void check_assignment(Trial& trial) {
                                scores.view(), topk,          quality.view().data};
   const ByAnchor anchored{assignment, anchors.view(), 2, {0, int32_t(trial.below(size + 1)), size}};
   check_rule(trial, "task-aligned",
-             TaskAligned{predicted, Power(trial.pick({0.5, 1.0, 0.7})), Power(trial.pick({6.0, 0.0, 2.3}))});
+             TaskAligned{predicted, Power(trial.pick({0.5, 1.0, 0.7})), Power(trial.pick({6.0, 0.0, 2.3})),
+                         trial.chance(0.3), trial.pick({0.0, 9.0})});
   check_rule(trial, "simota", SimOta{predicted, strides.view(), 1.5, 3});
   check_rule(trial, "atss", Atss{anchored, topk});
   check_rule(trial, "fcos", Fcos{anchored, 1.5});

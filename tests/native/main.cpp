@@ -26,6 +26,7 @@ constexpr Check kChecks[] = {
     {"linear assignment", check_linear_assignment, 60},
     {"paired iou", check_paired_iou, 40},
     {"focal loss", check_focal_loss, 40},
+    {"deformable attention", check_deformable_attention, 30},
     {"roi align", check_roi_align, 150},
     {"roi pool", check_roi_pool, 150},
     {"merging", check_merging, 40},
@@ -34,13 +35,13 @@ constexpr Check kChecks[] = {
     {"rotated nms", check_rotated_nms, 20},
 };
 
-constexpr const char* kInstructionSets[] = {"baseline", "avx2", "neon"};
+constexpr const char* kInstructionSets[] = {"baseline", "avx2", "avx512", "neon"};
 
 }  // namespace
 
 int main(int argc, char** argv) {
   if (argc < 2) {
-    std::fprintf(stderr, "Usage: %s baseline|avx2|neon [ROUNDS]\n", argv[0]);
+    std::fprintf(stderr, "Usage: %s baseline|avx2|avx512|neon [ROUNDS]\n", argv[0]);
     return 2;
   }
   const char* const in_use = kInstructionSets[int(pydet::cpu::instruction_set())];

@@ -63,6 +63,7 @@ void check_assignment(Trial& trial);
 void check_linear_assignment(Trial& trial);
 void check_paired_iou(Trial& trial);
 void check_focal_loss(Trial& trial);
+void check_deformable_attention(Trial& trial);
 void check_roi_align(Trial& trial);
 void check_roi_pool(Trial& trial);
 

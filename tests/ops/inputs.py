@@ -140,7 +140,7 @@ dtypes = st.sampled_from(FLOATS)
 layouts = st.sampled_from(LAYOUTS)
 map_layouts = st.sampled_from(MAP_LAYOUTS)
 box_makers = st.sampled_from([clustered, scattered, on_a_grid, degenerate, broken])
-# Either side of the widths of NEON and AVX2 vectors, of their pairs, and of a warp.
+# Either side of the widths of NEON, AVX2 and AVX-512 vectors, of their pairs, and of a warp.
 sizes = st.sampled_from([9, 33, 0, 1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 31, 32, 63, 64, 65])
 
 

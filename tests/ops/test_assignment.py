@@ -55,6 +55,32 @@ def test_task_aligned_by_hand(device):
     assert_close(quality, floats([[0.45 / 0.6 * 0.75, 0, 0.75, 0, 0]], device))
 
 
+def test_min_side_gives_points_to_an_object_between_them(device):
+    given = in_a_row([(3.5, 4.5)], [(0, 4), (2, 4), (4, 8), (4, 8)], [0.5] * 4, device)
+    assert ops.assign_task_aligned(*given)[0].tolist() == [[-1] * 4]
+    index, quality = ops.assign_task_aligned(*given, min_side=4, beta=1.0)
+    assert index.tolist() == [[-1, 0, 0, -1]]
+    assert_close(quality, floats([[0, 1 / 5, 1 / 9, 0]], device))  # The IoUs are with the object's own box.
+
+
+def test_ciou_prefers_the_box_with_the_right_centre(device):
+    # The IoUs are equal. The first box's centre is 2 away, and the enclosing diagonal is the root of 68.
+    given = in_a_row([(0, 8)], [(0, 4), (2, 6)], [0.5, 0.5], device)
+    assert ops.assign_task_aligned(*given, topk=1)[0].tolist() == [[0, -1]]
+    index, quality = ops.assign_task_aligned(*given, topk=1, overlap="ciou")
+    assert index.tolist() == [[-1, 0]]
+    assert_close(quality[0, 1], ops.complete_box_iou(given[0], given[3])[0, 0, 1])
+
+
+@given(g=inputs.generators, overlap=st.sampled_from(["ciou", "iou"]), min_side=st.sampled_from([16, 0, 50.5]))
+def test_overlap_and_min_side_agree_with_the_twin(device, g, overlap, min_side):
+    batch = dense_heads.batch(2, 9, g, side=96, classes=3)
+    batch = batch._replace(boxes=inputs.spoil(batch.boxes, g, [NAN, INF, 0], share=0.01))
+    assert_as_twin(
+        "assign_task_aligned", batch, device, topk=10, alpha=0.5, overlap=overlap, min_side=min_side
+    )
+
+
 def test_a_point_goes_to_the_claimant_of_highest_iou_and_then_to_the_first(device):
     given = in_a_row([(0, 4), (0, 2), (0, 2), (0, 4)], [(0, 2), (0, 4)], [0.5, 0.5], device)
     assert ops.assign_task_aligned(*given)[0].tolist() == [[1, 0]]

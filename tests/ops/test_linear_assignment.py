@@ -89,3 +89,31 @@ def test_huge_and_integer_costs(device):
         torch.tensor([[[1.7e308, -1.7e308], [-1.7e308, 1.7e308]]], dtype=torch.float64, device=device)
     ).tolist() == [[1, 0]]
     assert ops.linear_assignment(torch.tensor([[[2**40 + 1, 2**40]]], device=device)).tolist() == [[-1, 0]]
+
+
+@pytest.mark.parametrize("module", [ops, ops.reference], ids=["kernel", "twin"])
+def test_a_limit_is_not_a_gate(module, device):
+    # With the 0.9 forbidden, the most pairs would cost 0.7 + 0.7. One pair and two left over cost 0.1 + 0.8.
+    cost = floats([[0.1, 0.7], [0.7, 0.9]], device)
+    assert module.linear_assignment(cost).tolist() == [0, 1]
+    assert module.linear_assignment(cost.where(cost < 0.8, INF)).tolist() == [1, 0]
+    assert module.linear_assignment(cost, limit=0.8).tolist() == [0, -1]
+    assert module.linear_assignment(cost, limit=-INF).tolist() == [-1, -1]
+    assert module.linear_assignment(cost, limit=INF).tolist() == [0, 1]
+
+
+@given(g=inputs.generators, rows=sides, columns=sides, limit=st.sampled_from([0.8, 0.3, 0.05]))
+def test_a_limit_is_the_cost_of_staying_unpaired(device, g, rows, columns, limit):
+    """The problem that lapjv solves for its `cost_limit`: each row and each column has a stand-in."""
+    solve = pytest.importorskip("scipy.optimize").linear_sum_assignment
+    cost = inputs.spoil(torch.rand(rows, columns, generator=g), g, [NAN, INF, -INF])
+    extended = torch.full([rows + columns] * 2, limit / 2, dtype=torch.float64)
+    extended[:rows, :columns], extended[rows:, columns:] = cost.where(cost.isfinite(), INF), 0
+    expected = [row if row < rows else -1 for row in solve(extended.T)[1][:columns]]
+    assert ops.linear_assignment(cost.to(device), limit=limit).tolist() == expected
+    assert ops.reference.linear_assignment(cost, limit=limit).tolist() == expected
+
+
+def test_a_limit_must_be_a_number():
+    with pytest.raises(ValueError, match="limit must be a number"):
+        ops.linear_assignment(torch.ones(2, 2), limit=NAN)

@@ -43,6 +43,7 @@ class EveryOp(nn.Module):
         objects, points = (others[None, :2], labels[None, :2]), boxes[:, :2] + 2
         chances = (scores[:, None] * torch.arange(1, 3, device=scores.device) / 2)[None]
         aligned, quality = ops.assign_task_aligned(*objects, points, boxes[None], chances)
+        locations = (boxes / 200).view(1, -1, 1, 1, 2, 2).expand(-1, -1, 3, -1, -1, -1)
         return {
             "assign_task_aligned": aligned,
             "assign_task_aligned quality": quality,
@@ -50,6 +51,14 @@ class EveryOp(nn.Module):
             "assign_atss": ops.assign_atss(objects[0], boxes[-2:], [1, 1]),
             "assign_fcos": ops.assign_fcos(objects[0], boxes[-2:], [2]),
             "linear_assignment": ops.linear_assignment(boxes[None]),
+            "linear_assignment with a limit": ops.linear_assignment(boxes, limit=50.0),
+            "deformable_attention": ops.deformable_attention(
+                features[:, :, :4].permute(0, 2, 1, 3), [(2, 2)], locations, locations[..., 0]
+            ),
+            "paired_box_iou rotated": ops.paired_box_iou(corners, corners + 1, fmt="xyxyxyxy"),
+            "box_iou with out": ops.box_iou(
+                boxes, others[:2], out=torch.empty_like(boxes[:, :2], dtype=torch.float32)
+            ),
             "paired_box_iou": ops.paired_box_iou(boxes[:, None], others[:2], "first"),
             "sigmoid_focal_loss": ops.sigmoid_focal_loss(boxes / 100, labels - 1, reduction="mean"),
             "sigmoid_focal_loss of targets": ops.sigmoid_focal_loss(turned[:, 0] / 100, scores, gamma=1.5),

@@ -69,3 +69,10 @@ def test_gradcheck_with_broadcasting(device, kind):
     a, b = boxes[:2, None].clone().requires_grad_(), boxes[2:].clone().requires_grad_()
     assert ops.paired_box_iou(a, b, kind).shape == (2, 3)
     assert gradcheck(partial(ops.paired_box_iou, kind=kind), (a, b))
+
+
+@pytest.mark.parametrize("fmt", ["xywh", "cxcywh"])
+def test_other_upright_formats(device, fmt):
+    pairs = inputs.clustered(40, rng()).to(device).chunk(2)
+    converted = (ops.box_convert(boxes, "xyxy", fmt) for boxes in pairs)
+    assert_close(ops.paired_box_iou(*converted, "giou", fmt=fmt), ops.paired_box_iou(*pairs, "giou"))

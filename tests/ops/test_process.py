@@ -13,6 +13,7 @@ import torch
 from torch.testing import assert_close
 
 import pydet
+from pydet.ops import _library
 
 from . import workload
 
@@ -68,15 +69,18 @@ def test_calls_from_several_python_threads_do_not_meet(on_one_thread):
             assert_close(future.result(), on_one_thread, rtol=0, atol=0)
 
 
-def test_the_baseline_instruction_set_gives_the_same_results(on_one_thread, tmp_path):
-    run_python("-m", "ops.workload", tmp_path / "results.pt", PYDET_ISA="baseline")
-    instruction_set, baseline = torch.load(tmp_path / "results.pt")
-    assert instruction_set == "baseline"
+@pytest.mark.parametrize("narrower", ["baseline", "avx2"])
+def test_a_narrower_instruction_set_gives_the_same_results(narrower, on_one_thread, tmp_path):
+    if narrower == "avx2" and _library.instruction_set() != "avx512":
+        pytest.skip("needs AVX-512 to compare with")
+    run_python("-m", "ops.workload", tmp_path / "results.pt", PYDET_ISA=narrower)
+    instruction_set, results = torch.load(tmp_path / "results.pt")
+    assert instruction_set == narrower
     for name, expected in on_one_thread.items():
         # Sums may be fused or ordered by the vector width. Nothing that decides an index may differ.
-        is_a_sum = "gradient" in name or "roi_align" in name
+        is_a_sum = "gradient" in name or "roi_align" in name or "attention" in name
         tolerance = 1e-4 if is_a_sum else 0
-        assert_close({name: baseline[name]}, {name: expected}, rtol=tolerance, atol=tolerance)
+        assert_close({name: results[name]}, {name: expected}, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -35,7 +35,19 @@ def native_calls(device, dtype=torch.float32, last=False):
     points, strides = boxes[0, :, :2] + 3, boxes.new_full([12], 20)
     objects = few, labels[:, :3], points
     paired = boxes[0], boxes[0].roll(1, 0) + 1
+    attention = features, *(torch.rand(2, 4, 5, 3, *xy, generator=g).to(device) for xy in ([2], []))
+    levels = [1, 1], [2, 1], [1, 2]
     return {
+        "deformable_attention": (native.deformable_attention.default, (*map(leaf, attention), *levels)),
+        "deformable_attention_backward": (
+            native.deformable_attention_backward.default,
+            (features.new_ones(2, 4, 30), *attention, *levels, True),
+        ),
+        "box_iou_into": (native.box_iou_into.default, (boxes, few, 1, 0, 0.0, scores.float().clone())),
+        "paired_box_iou rotated": (
+            native.paired_box_iou.default,
+            (leaf(turned[0]), leaf(turned[0] + 1), 0, 0.0, False),
+        ),
         "assign_task_aligned": (
             native.assign_task_aligned.default,
             (*objects, boxes, scores, None, 3, 1.0, 6.0),

@@ -32,7 +32,6 @@ def test_convert_by_hand(device, in_fmt, out_fmt, dtype):
 @each_conversion
 def test_convert_equals_torchvision(device, in_fmt, out_fmt):
     boxes = tv.box_convert(inputs.rotated(24, rng()).double().view(2, 3, 4, 5), "cxcywhr", in_fmt)
-    boxes = boxes.round()  # four corners are then no longer quite a rectangle
     converted = ops.box_convert(boxes.to(device), in_fmt, out_fmt)
     assert_close(converted.cpu(), tv.box_convert(boxes, in_fmt, out_fmt))
 

@@ -220,3 +220,79 @@ def test_gradients_summed_in_parts_equal_the_references(device, monkeypatch):
         for op in (ops.box_iou, reference.box_iou)
     )
     assert_close(got, expected)
+
+
+def paired_with_gradients(module, boxes1, boxes2, **options):
+    leaves = [boxes.detach().requires_grad_() for boxes in (boxes1, boxes2)]
+    values = module.paired_box_iou(*leaves, **options)
+    return [each.cpu() for each in (values.detach(), *torch.autograd.grad(values.sum(), leaves))]
+
+
+@given(g=inputs.generators, make=makers, fmt=st.sampled_from(FORMATS))
+def test_pairs_are_the_diagonal_of_the_matrix(device, g, make, fmt):
+    first, second = ops.box_convert(make(66, g), "cxcywhr", fmt).to(device).chunk(2)
+    assert ops.paired_box_iou(first, second, fmt=fmt).equal(ops.box_iou(first, second, fmt).diagonal())
+    assert ops.paired_box_iou(first[:5, None], second, fmt=fmt).equal(ops.box_iou(first[:5], second, fmt))
+
+
+@each_format
+@pytest.mark.parametrize("kind", ["iou", "smaller", "first"])
+def test_the_gradient_of_pairs_is_the_twins(device, fmt, kind):
+    g = rng()
+    first = inputs.rotated(200, g).double()
+    second = first + torch.randn(200, 5, generator=g) * floats([6, 6, 3, 3, 60])
+    first[:3, 2], second[3:6, 0] = floats([NAN, INF, -4]), floats([NAN, INF, 1e9])
+    pairs = [ops.box_convert(boxes, "cxcywhr", fmt) for boxes in (first, second)]
+    got = paired_with_gradients(ops, *(boxes.to(device) for boxes in pairs), kind=kind, fmt=fmt)
+    assert_close(got, paired_with_gradients(reference, *pairs, kind=kind, fmt=fmt))
+    assert (got[0] > 0).sum() > 100
+
+
+@pytest.mark.parametrize("degrees", [0, 30, 90, -135])
+def test_a_perfect_prediction_stays_where_it_is(device, degrees):
+    box = floats([[5, 7, 8, 2, degrees]], device)
+    assert_close(paired_with_gradients(ops, box, box, fmt="cxcywhr"), [floats([1]), *torch.zeros(2, 1, 5)])
+
+
+def test_the_gradient_of_a_pair_by_hand(device):
+    # They share 3 x 2 of 4 x 2 and 4 x 4, so the union is 18. A step to the right shares 2 more.
+    pair = floats([[0, 0, 4, 2, 0]], device), floats([[1, 0, 4, 4, 0]], device)
+    iou, by_first, _ = paired_with_gradients(ops, *pair, fmt="cxcywhr")
+    by_shared, by_own = (18 + 6) / 18**2, -6 / 18**2
+    assert_close(iou, floats([6 / 18]))
+    assert_close(
+        by_first[0, :4], floats([2 * by_shared, 0, by_shared + 2 * by_own, 3 * by_shared + 4 * by_own])
+    )
+
+
+@pytest.mark.parametrize("module", [ops, reference], ids=["kernel", "twin"])
+def test_rotated_pairs_have_no_penalties(module):
+    with pytest.raises(ValueError, match="fmt must"):
+        module.paired_box_iou(torch.ones(1, 5), torch.ones(1, 5), "giou", fmt="cxcywhr")
+
+
+def thin_boxes_and_their_rounded_corners():
+    g = rng()
+    low, span = floats([100, 100, 30, 3, 0]), floats([500, 500, 170, 9, 360])
+    exact = ops.box_convert((low + span * torch.rand(500, 5, generator=g)).double(), "cxcywhr", "xyxyxyxy")
+    return exact, exact.round()
+
+
+def test_corners_that_were_rounded_to_pixels(device):
+    shapely = pytest.importorskip("shapely")
+    corners = thin_boxes_and_their_rounded_corners()
+    exact, rounded = (shapely.polygons(each.view(-1, 4, 2).numpy()) for each in corners)
+    expected = shapely.area(shapely.intersection(exact, rounded)) / shapely.area(
+        shapely.union(exact, rounded)
+    )
+    got = ops.paired_box_iou(*(each.to(device) for each in corners), fmt="xyxyxyxy")
+    assert np.median(abs(got.cpu().numpy() - expected)) < 0.02
+
+
+@pytest.mark.parametrize("first", range(4))
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_it_does_not_matter_which_corner_comes_first(first, is_reversed):
+    exact, rounded = thin_boxes_and_their_rounded_corners()
+    turned = rounded.view(-1, 4, 2).roll(first, 1)
+    turned = (turned.flip(1) if is_reversed else turned).flatten(1)
+    assert_close(*(ops.paired_box_iou(exact, each, fmt="xyxyxyxy") for each in (turned, rounded)))

@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from benchmarks import dense_heads
+from benchmarks import dense_heads, workloads
 from pydet import ops
 from pydet.ops import _library
 
@@ -57,6 +57,14 @@ def results():
     levels = [features.requires_grad_(), features[..., ::2, ::2]]
     found["multiscale_roi_align"] = pooled = ops.multiscale_roi_align(levels, rois, 7, [1, 2], 2, True, 150)
     (found["multiscale_roi_align gradient"],) = torch.autograd.grad(pooled, features, _noise(pooled, g))
+
+    shapes = [(15, 20), (8, 10)]
+    value, *points = leaves = [
+        each.requires_grad_() for each in workloads.deformable_encoder(shapes, g, 5, 24)
+    ]
+    found["deformable_attention"] = attended = ops.deformable_attention(value, shapes, *points)
+    gradients = torch.autograd.grad(attended, leaves, _noise(attended, g))
+    found["deformable_attention gradient"] = torch.cat([gradient.flatten() for gradient in gradients])
     return {name: result.detach() for name, result in found.items()}
 
 

@@ -38,7 +38,7 @@ PYDET_INLINE void stake(Claim& held, Claim claim) {
 
 // Calls body(image, threads) with no point claimed yet.
 template <class Body>
-void for_each_image(const Assignment& problem, const Threads& threads, Body body) {
+void for_each_unclaimed_image(const Assignment& problem, const Threads& threads, Body body) {
   threads.for_each_job(problem.images(), problem.point_count, [&](int64_t image, const Threads& inner) {
     std::fill_n(problem.claims_in(image), problem.point_count, kNoClaim);
     body(image, inner);
@@ -117,12 +117,13 @@ void list_best_aligned(const TaskAligned& problem, const PointSet<T>& points, co
     const V rough = bound * problem.alpha.upper_bound(score) + V(kTiny<float>);
     while (lanes &= bits(rough > to_beat)) {
       const int lane = pop_lane(lanes);
-      best.offer(make_claim(float(problem.alignment(score[lane], overlap[lane])), first + lane));
+      const T exact = problem.by_ciou ? problem.overlap(box, box_at(boxes, first + lane)) : overlap[lane];
+      best.offer(make_claim(float(problem.alignment(score[lane], exact)), first + lane));
       if (best.is_full()) to_beat = V(T(priority_of(best.last())));
     }
   };
   const BoxBlock<T> wide = broadcast(box);
-  points.for_each_inside(box, [&](int64_t block, unsigned lanes) {
+  points.for_each_inside(problem.region_of(box), [&](int64_t block, unsigned lanes) {
     const V overlap = iou(wide, boxes[block]), bound = problem.beta.upper_bound(overlap) * V(T(1.001));
     if (!(lanes &= bits(bound + V(kTiny<float>) > to_beat))) return;
     const int64_t first = block * kBlockSize<T>, last = scores.size[1] - 1;
@@ -147,7 +148,7 @@ void assign_image(const TaskAligned& problem, const PointSet<T>& points, int64_t
     best.reset(problem.topk);
     list_best_aligned(problem, points, boxes.data(), image, problem.label_of(image, object), box, best);
     for (const Claim claim : best) {
-      const T overlap = iou(box, box_at(boxes.data(), index_of(claim)));
+      const T overlap = problem.overlap(box, box_at(boxes.data(), index_of(claim)));
       stake(problem.claims_in(image)[index_of(claim)], make_claim(float(overlap), object));
     }
   });
@@ -160,7 +161,7 @@ void assign_image(const TaskAligned& problem, const PointSet<T>& points, int64_t
   const Buffer<int32_t> assigned(size);
   int64_t count = 0;
   settle(problem, image, [&](int64_t point, int64_t object) {
-    const T overlap = iou(problem.object<T>(image, object), box_at(boxes.data(), point));
+    const T overlap = problem.overlap(problem.object<T>(image, object), box_at(boxes.data(), point));
     quality[point] =
         problem.alignment(problem.score<T>(image, point, problem.label_of(image, object)), overlap);
     peaks[object] = {maximum(peaks[object].alignment, quality[point]), maximum(peaks[object].iou, overlap)};
@@ -330,8 +331,9 @@ template <class Rule, class = std::enable_if_t<std::is_base_of_v<Assignment, Rul
 void run(const Rule& problem, const Threads& threads) {
   with_precision(problem.is_double(), [&](auto real) {
     const auto points = points_of<decltype(real)>(problem);
-    for_each_image(problem, threads,
-                   [&](int64_t image, const Threads& inner) { assign_image(problem, points, image, inner); });
+    for_each_unclaimed_image(problem, threads, [&](int64_t image, const Threads& inner) {
+      assign_image(problem, points, image, inner);
+    });
   });
 }
 

@@ -48,7 +48,7 @@ class PathSolver {
       const S* const from = matrix_.costs.as<S>() + matrix_.origin + matrix_.costs.offset(row);
       double* const to = costs_.data() + row * width_;
       for (int64_t column = 0; column < whole; column += kWidth)
-        store(to + column, tame_cost(load<V>(from + column)));
+        store(to + column, tame_cost(load<V>(from + column), V(matrix_.limit)));
       for (int64_t column = whole; column < width_; ++column)
         to[column] = column < matrix_.columns ? matrix_.at(row, column) : kFar;
     }

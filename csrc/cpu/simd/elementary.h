@@ -25,7 +25,6 @@ PYDET_INLINE Vec<float> polynomial([[maybe_unused]] Vec<float> x, double first, 
 // 2^k e^r, with k the whole number nearest to x / ln 2. It gives 0 where the result would be subnormal.
 PYDET_INLINE Vec<float> exp_of(Vec<float> x) {
   using V = Vec<float>;
-  typedef uint32_t Words __attribute__((vector_size(kVectorBytes)));
   const V rounder(0x1.8p23f + 127);  // In the sum, the lowest bits are k plus the exponent's bias.
   const V shifted = multiply_add(x, V(1.44269504f), rounder), k = shifted - rounder;
   const V r = multiply_add(k, V(-1.42860677e-6f), multiply_add(k, V(-0.693145752f), x));  // ln 2 in two parts
@@ -42,7 +41,7 @@ PYDET_INLINE Vec<float> log1p_of(Vec<float> x) {
 PYDET_INLINE Vec<float> log_of(Vec<float> x) {
   using V = Vec<float>;
   const auto word = Mask<float>::Native(x.lanes);
-  const V exponent(__builtin_convertvector((word >> 23) - 127, V::Native));
+  const V exponent(convert<float>(Mask<float>((word >> 23) - 127)));
   const V mantissa(V::Native((word & 0x007fffff) | 0x3f800000));
   return multiply_add(exponent, V(0.693147181f), log1p_of(mantissa - V(1.f)));
 }

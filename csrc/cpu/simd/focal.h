@@ -22,8 +22,7 @@ class FocalStretch {
   const T* read(const View& view, T* scratch) const {
     if (size == kSize && view.dtype == (sizeof(T) == 4 ? DType::Float32 : DType::Float64))
       return view.as<T>() + first;
-    with_storage_type(view.dtype,
-                      [&](auto stored) { convert(view.as<decltype(stored)>() + first, scratch); });
+    with_storage_type(view.dtype, [&](auto stored) { copy(view.as<decltype(stored)>() + first, scratch); });
     std::fill(scratch + size, scratch + kSize, T(0));
     return scratch;
   }
@@ -59,14 +58,14 @@ class FocalStretch {
     alignas(V) T scratch[kSize];
     const bool in_place = std::is_same_v<S, T> && size == kSize;
     fill(in_place ? reinterpret_cast<T*>(result + first) : scratch);
-    if (!in_place) convert(scratch, result + first);
+    if (!in_place) copy(scratch, result + first);
   }
 
   const int64_t first, size;
 
  private:
   template <class From, class To>
-  void convert(const From* from, To* to) const {
+  void copy(const From* from, To* to) const {
     int64_t i = 0;
     if constexpr (sizeof(From) <= 4 && sizeof(To) <= 4) {
       for (; i + kLanes<Vec<float>> <= size; i += kLanes<Vec<float>>)

@@ -65,18 +65,10 @@ void fill_iou(const IouForward& problem, int64_t image, int64_t row_begin, int64
         if (columns.size == width && (row_end - top - i - 1) * width >= kBlockSize<T>) {
           store(out, last);
         } else {
-          for (int lane = 0; lane < spare; ++lane) out[lane] = last[lane];
+          store_first(out, last, int(spare));
         }
       }
     }
-  }
-}
-
-// Calls body(image, first, last) for the parts of [begin, end) when every image has `size` items.
-template <class Body>
-void for_each_image(int64_t begin, int64_t end, int64_t size, Body body) {
-  for (int64_t image = begin / size; image * size < end; ++image) {
-    body(image, maximum<int64_t>(begin - image * size, 0), minimum(end - image * size, size));
   }
 }
 

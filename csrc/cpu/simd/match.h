@@ -60,12 +60,17 @@ class ImageMatcher {
     if (!promote) return;
 
     // An object whose peak reaches the high threshold has all its best anchors matched already.
+    std::vector<int32_t> peaks_in_tile(tiles + 1);
     for (Peak& peak : peaks_) {
       if (peak.iou >= T(problem_.high_threshold)) peak = Peak{};
+      ++peaks_in_tile[peak.first_tile], --peaks_in_tile[peak.last_tile + 1];
     }
+    std::partial_sum(peaks_in_tile.begin(), peaks_in_tile.end(), peaks_in_tile.begin());
     threads.parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin; first < tiles; first += workers) {
-        for (int64_t tile = first; tile < minimum(first + end - begin, tiles); ++tile) promote_in_tile(tile);
+        for (int64_t tile = first; tile < minimum(first + end - begin, tiles); ++tile) {
+          if (peaks_in_tile[tile] > 0) promote_in_tile(tile);
+        }
       }
     });
   }
@@ -73,18 +78,19 @@ class ImageMatcher {
  private:
   struct Tile {
     BoxBlock<T> anchors[kTileBlocks];
-    int64_t size, blocks;
+    int64_t size;
   };
 
   void read_tile(int64_t index, Tile& tile) const {
     tile.size = minimum(anchors_ - index * kTile, kTile);
-    tile.blocks = blocks_for<T>(tile.size);
     read_boxes(problem_.anchors, image_, BoxFormat::Xyxy, index * kTile, tile.size, tile.anchors);
+    // Repeated blocks change no result, and loops of a fixed length keep their values in registers.
+    std::fill(tile.anchors + blocks_for<T>(tile.size), tile.anchors + kTileBlocks, tile.anchors[0]);
   }
 
   static Box<T> bounds_of(const Tile& tile) {
     BoxBlock<T> all = tile.anchors[0];
-    for (int64_t block = 1; block < tile.blocks; ++block) {
+    for (int64_t block = 1; block < kTileBlocks; ++block) {
       const BoxBlock<T>& anchors = tile.anchors[block];
       all.x1 = minimum(all.x1, anchors.x1), all.y1 = minimum(all.y1, anchors.y1);
       all.x2 = maximum(all.x2, anchors.x2), all.y2 = maximum(all.y2, anchors.y2);
@@ -116,7 +122,8 @@ class ImageMatcher {
       const BoxBlock<T> box = broadcast(box_at(truth_.data(), object));
       const Indices id{IntegerOf<T>(object)};
       V peak(T(0));
-      for (int64_t block = 0; block < tile.blocks; ++block) {
+      PYDET_UNROLL
+      for (int64_t block = 0; block < kTileBlocks; ++block) {
         const V overlap = iou(box, tile.anchors[block]);
         best_object[block] = select(overlap > best_iou[block], id, best_object[block]);
         best_iou[block] = maximum(overlap, best_iou[block]);
@@ -128,10 +135,11 @@ class ImageMatcher {
 
     const V high{T(problem_.high_threshold)}, low{T(problem_.low_threshold)};
     alignas(V) IntegerOf<T> matches[kTile];
-    for (int64_t block = 0; block < tile.blocks; ++block) {
+    for (int64_t block = 0; block < kTileBlocks; ++block) {
       store(matches + block * kBlockSize<T>, match_of(best_iou[block], best_object[block], high, low));
     }
-    std::copy_n(matches, tile.size, result_ + index * kTile);
+    int64_t* const result = result_ + index * kTile;
+    for (int64_t i = 0, end = tile.size; i < end; ++i) result[i] = matches[i];
   }
 
   // Gives every unmatched anchor at which some object peaks to the anchor's own best object.
@@ -144,7 +152,7 @@ class ImageMatcher {
       if (tile.size == 0) read_tile(index, tile);
       const BoxBlock<T> box = broadcast(box_at(truth_.data(), object));
       int64_t* const result = result_ + index * kTile;
-      for (int64_t block = 0; block < tile.blocks; ++block) {
+      for (int64_t block = 0; block < kTileBlocks; ++block) {
         for (unsigned ties = bits(iou(box, tile.anchors[block]) == V(peak.iou)); ties;) {
           const int64_t i = block * kBlockSize<T> + pop_lane(ties);
           if (i < tile.size && result[i] < 0) result[i] = best_object_of(box_at(tile.anchors, i));

@@ -4,6 +4,7 @@
 #include "cpu/simd/nms_candidates.h"
 #include "cpu/simd/nms_greedy.h"
 #include "cpu/simd/nms_isolated.h"
+#include "cpu/simd/nms_leaders.h"
 
 namespace pydet::cpu {
 namespace {
@@ -125,8 +126,15 @@ int64_t suppress_image(const Nms& problem, int64_t image, int64_t* out, const Th
   // The best few candidates usually yield max_det survivors. If they do not, start again with more.
   for (int64_t wanted = 2 * minimum(problem.max_det, problem.candidates()) + 128;; wanted *= 4) {
     const bool complete = candidates.take_best(wanted);
-    const int64_t count = minimum(
-        keep_survivors(problem, image, candidates.data(), candidates.size(), threads), problem.max_det);
+    Leaders leaders{0, candidates.size()};
+    if constexpr (sizeof(Score) == 4) {
+      if (LeaderSearch::suits(problem, candidates.size()))
+        leaders = LeaderSearch(problem, image, candidates.data(), candidates.size()).run();
+    }
+    const int64_t others =
+        leaders.open ? keep_survivors(problem, image, candidates.data() + leaders.kept, leaders.open, threads)
+                     : 0;
+    const int64_t count = minimum(leaders.kept + others, problem.max_det);
     if (!complete && count < problem.max_det) continue;
     for (int64_t i = 0; i < count; ++i) out[i] = candidates.data()[i].index;
     return count;

@@ -73,6 +73,8 @@ class CandidateGrid {
   static constexpr int kSizeClasses = 7;  // along each axis, each spanning a factor of 16
   static constexpr uint32_t kNoLevel = ~0u;
 
+  using LaneBits = std::conditional_t<(kBlockSize<T> > 8), uint16_t, uint8_t>;
+
   struct Range {
     uint32_t begin, end;
   };
@@ -288,7 +290,7 @@ class CandidateGrid {
   PYDET_INLINE void strike(int64_t survivor, size_t first_range, size_t end_range) {
     const Block kept = broadcast(box_at(boxes_, survivor));
     const Block* const sorted = sorted_.data();
-    uint8_t* const struck = struck_.data();
+    LaneBits* const struck = struck_.data();
     const SuppressionRule<T> rule = rule_;
     for (size_t i = first_range; i < end_range; ++i) {
       const Range range = ranges_[i];
@@ -314,7 +316,7 @@ class CandidateGrid {
   Buffer<uint32_t> place_;         // of each candidate in sorted_
   Buffer<uint32_t> starts_;        // of each cell in sorted_
   Buffer<Block> sorted_;           // by level and cell
-  Buffer<uint8_t> struck_;         // a bit for each box of sorted_
+  Buffer<LaneBits> struck_;        // a bit for each box of sorted_
   Buffer<uint32_t> candidate_at_;  // the inverse of place_, if suppressors are wanted
 };
 

@@ -24,7 +24,18 @@ void for_each_pair_tile(const Pairs& pairs, const Threads& threads, Body body) {
   });
 }
 
+// One at a time, since reading a rotated box takes most of the time.
+template <class Problem>
+void solve_rotated_pairs(const Problem& problem, const Threads& threads) {
+  threads.parallel_for(problem.size(), 4 * kPairTile, [&](int64_t begin, int64_t end) {
+    with_precision(problem.is_double(), [&](auto real) {
+      for (int64_t pair = begin; pair < end; ++pair) problem.template write_rotated<decltype(real)>(pair);
+    });
+  });
+}
+
 void run(const PairedForward& problem, const Threads& threads) {
+  if (problem.is_rotated()) return solve_rotated_pairs(problem, threads);
   with_precision(problem.is_double(), [&](auto real) {
     using T = decltype(real);
     for_each_pair_tile<T>(problem, threads,
@@ -38,6 +49,7 @@ void run(const PairedForward& problem, const Threads& threads) {
 }
 
 void run(const PairedBackward& problem, const Threads& threads) {
+  if (problem.is_rotated()) return solve_rotated_pairs(problem, threads);
   with_precision(problem.is_double(), [&](auto real) {
     using T = decltype(real);
     for_each_pair_tile<T>(

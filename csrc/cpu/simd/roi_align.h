@@ -15,9 +15,15 @@ class RoiAlign {
 
   explicit RoiAlign(const Problem&) {}
 
+  // Whether a RoI has at most four samples, and all RoIs together cannot cover the maps.
+  static bool reads_few_pixels(const Problem& problem) {
+    const int64_t samples = plane_size(problem.pooled) * problem.sampling_ratio * problem.sampling_ratio;
+    return problem.sampling_ratio > 0 && samples <= 4 &&
+           4 * samples * problem.pooled.size[0] < problem.map.size[0] * plane_size(problem.map);
+  }
+
   template <class C>
-  void pool(const RoiPlan<Entry>& plan, Pixels<C> pixels, Tile<C> tile, int64_t /*roi*/,
-            int64_t /*channel*/) const {
+  void pool(const RoiPlan<Entry>& plan, Pixels<C> pixels, Tile<C> tile, int64_t /*roi*/, ChannelRange) const {
     using V = typename C::Part;
     for_each_bin(plan, [=](int64_t bin, Taps rows, Taps columns) __attribute__((always_inline)) {
       tile.prefetch(bin);
@@ -25,11 +31,11 @@ class RoiAlign {
       for (int32_t i = 0; i < rows.count; ++i) {
         const V row_weight(rows.taps[i].weight);
         for (int32_t j = 0; j < columns.count; ++j) {
-          const C& pixel = pixels.at(rows.taps[i].pixel, columns.taps[j].pixel);
+          const int64_t y = rows.taps[i].pixel, x = columns.taps[j].pixel;
           const V weight = row_weight * V(columns.taps[j].weight);
           PYDET_UNROLL
           for (int k = 0; k < C::kParts; ++k)
-            sum.parts[k] = multiply_add(weight, pixel.parts[k], sum.parts[k]);
+            sum.parts[k] = multiply_add(weight, pixels.at(y, x, k), sum.parts[k]);
         }
       }
       PYDET_UNROLL
@@ -48,11 +54,11 @@ class RoiAlign {
         PYDET_UNROLL
         for (int k = 0; k < C::kParts; ++k) grad.parts[k] = V(rows.taps[i].weight) * tile.bins[bin].parts[k];
         for (int32_t j = 0; j < columns.count; ++j) {
-          C& pixel = pixels.at(y, columns.taps[j].pixel);
+          const int64_t x = columns.taps[j].pixel;
           const V weight(columns.taps[j].weight);
           PYDET_UNROLL
           for (int k = 0; k < C::kParts; ++k)
-            pixel.parts[k] = multiply_add(weight, grad.parts[k], pixel.parts[k]);
+            pixels.at(y, x, k) = multiply_add(weight, grad.parts[k], pixels.at(y, x, k));
         }
       }
     });

@@ -16,12 +16,14 @@ class RoiPool {
   explicit RoiPool(const Problem& problem)
       : argmax_(problem.argmax), map_width_(problem.map.size[3]), bins_(plane_size(problem.pooled)) {}
 
+  static bool reads_few_pixels(const Problem&) { return false; }
+
   template <class C>
-  void pool(const RoiPlan<Span>& plan, Pixels<C> pixels, Tile<C> tile, int64_t roi, int64_t channel) {
+  void pool(const RoiPlan<Span>& plan, Pixels<C> pixels, Tile<C> tile, int64_t roi, ChannelRange range) {
     if (!argmax_.data) return find_maxima<false>(plan, pixels, tile, nullptr);
     int32_t* const places = places_.reserve(bins_ * C::kWidth);
     find_maxima<true>(plan, pixels, tile, places);
-    write_tile<int32_t>(places, C::kWidth, argmax_, roi, channel);
+    write_tile<int32_t>(places, C::kWidth, argmax_, roi, range);
   }
 
  private:
@@ -44,7 +46,7 @@ class RoiPool {
             const Place here{IntegerOf<T>(y * map_width + x)};
             PYDET_UNROLL
             for (int k = 0; k < C::kParts; ++k) {
-              const V value = pixels.at(y, x).parts[k];
+              const V value = pixels.at(y, x, k);
               if constexpr (kWithPlaces) place[k] = select(value > best[k], here, place[k]);
               best[k] = maximum(value, best[k]);
             }

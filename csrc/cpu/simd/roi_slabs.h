@@ -19,42 +19,72 @@ struct Channels {
   V parts[kCount];
 };
 
-// Channels are taken four vectors at a time, then one vector at a time, then singly.
+enum class Reading { FromSlab, InPlaceByVectors, InPlaceByScalars };
+
+// A block is computed from channel `first` on. Its first `repeated` channels are written by another block.
+struct ChannelRange {
+  int64_t first, repeated;
+};
+
+// Channels are taken four vectors at a time, then one vector at a time, then in threes and singly. In a slab,
+// a last vector may overlap the one before it. Without vectors, they are taken by the dozen.
 template <class T>
 class ChannelBlocks {
   using Broad = Channels<Vec<T>, 4>;
   using Narrow = Channels<Vec<T>, 1>;
+  using Dozen = Channels<T, 12>;
 
  public:
-  explicit ChannelBlocks(int64_t channels)
-      : broad_(channels / Broad::kWidth),
-        narrow_(channels % Broad::kWidth / Narrow::kWidth),
-        single_(channels % Narrow::kWidth) {}
+  ChannelBlocks(int64_t channels, Reading reading) {
+    const bool by_scalars = reading == Reading::InPlaceByScalars;
+    int64_t first = 0;
+    const auto take = [&](int width) {
+      for (; first + width <= channels; first += width) blocks_.push_back({{first, 0}, width});
+    };
+    if (!by_scalars) take(Broad::kWidth), take(Narrow::kWidth);
+    if (reading == Reading::FromSlab && first > 0 && channels - first > 1) {
+      blocks_.push_back({{channels - Narrow::kWidth, first + Narrow::kWidth - channels}, Narrow::kWidth});
+      return;
+    }
+    if (by_scalars) take(Dozen::kWidth);
+    take(3), take(1);
+  }
 
-  int64_t count() const { return broad_ + narrow_ + single_; }
-  int64_t widest() const { return broad_ ? Broad::kWidth : narrow_ ? Narrow::kWidth : 1; }
+  int64_t count() const { return int64_t(blocks_.size()); }
+  int64_t widest() const { return blocks_[0].width; }
 
-  // Calls body(Channels, first channel).
-  template <class Body>
-  void visit(int64_t block, Body body) const {
-    if (block < broad_) return body(Broad{}, block * Broad::kWidth);
-    block -= broad_;
-    if (block < narrow_) return body(Narrow{}, broad_ * Broad::kWidth + block * Narrow::kWidth);
-    body(Channels<T, 1>{}, broad_ * Broad::kWidth + narrow_ * Narrow::kWidth + block - narrow_);
+  // Calls body(Channels, ChannelRange).
+  template <bool kInPlace = false, class Body>
+  void visit(int64_t number, Body body) const {
+    const Block& block = blocks_[number];
+    if (block.width == Broad::kWidth) return body(Broad{}, block.range);
+    if (block.width == Narrow::kWidth) return body(Narrow{}, block.range);
+    if constexpr (kInPlace) {
+      if (block.width == Dozen::kWidth) return body(Dozen{}, block.range);
+    }
+    block.width == 3 ? body(Channels<T, 3>{}, block.range) : body(Channels<T, 1>{}, block.range);
   }
 
  private:
-  const int64_t broad_, narrow_, single_;
+  struct Block {
+    ChannelRange range;
+    int width;
+  };
+
+  std::vector<Block> blocks_;
 };
 
 // A block of channels of one image, in a slab or in the map itself.
 template <class C>
 struct Pixels {
-  typename C::T* data;
-  int64_t row_stride, column_stride;
+  using Part = typename C::Part;
 
-  PYDET_INLINE C& at(int64_t y, int64_t x) const {
-    return *reinterpret_cast<C*>(data + y * row_stride + x * column_stride);
+  typename C::T* data;
+  int64_t row_stride, column_stride, channel_stride;  // The last is 1 for vectors.
+
+  PYDET_INLINE Part& at(int64_t y, int64_t x, int part) const {
+    const int64_t step = std::is_arithmetic_v<Part> ? channel_stride : kLanes<Part>;
+    return *reinterpret_cast<Part*>(data + y * row_stride + x * column_stride + part * step);
   }
 };
 
@@ -89,9 +119,10 @@ void read_tile(const View& pooled, int64_t roi, int64_t channel, int64_t width, 
 }
 
 template <class S, class T>
-void write_tile(T* tile, int64_t width, const View& pooled, int64_t roi, int64_t channel) {
-  copy_matrix<T>(Matrix<T>{tile, width, 1}, row_of<S>(pooled, roi, channel), pooled.size[2] * pooled.size[3],
-                 width);
+void write_tile(T* tile, int64_t width, const View& pooled, int64_t roi, ChannelRange range) {
+  copy_matrix<T>(Matrix<T>{tile + range.repeated, width, 1},
+                 row_of<S>(pooled, roi, range.first + range.repeated), plane_size(pooled),
+                 width - range.repeated);
 }
 
 constexpr int64_t kElementsPerTask = 1 << 15;
@@ -130,36 +161,39 @@ class Workbench {
   // Pools one block of channels for RoIs [begin, end) of an image.
   void forward(int64_t image, int64_t block, int64_t begin, int64_t end) {
     cover(begin, end);
-    blocks_.visit(block, [&](auto channels, int64_t channel) {
+    blocks_.visit(block, [&](auto channels, ChannelRange range) {
       using C = decltype(channels);
       for (const Footprint::Run& run : footprint_.runs()) {
-        copy_matrix<T>(row_of<S>(map_, image, channel, run.y, run.x), slab_at(run, C::kWidth), run.length,
+        copy_matrix<T>(row_of<S>(map_, image, range.first, run.y, run.x), slab_at(run, C::kWidth), run.length,
                        C::kWidth);
       }
       for (int64_t position = begin; position < end; ++position) {
-        pool(plans_.plan(position, scratch_), slab<C>(), plans_.row(position), channel);
+        pool(plans_.plan(position, scratch_), slab<C>(), plans_.row(position), range);
       }
     });
   }
 
-  // Whether the map needs no copy: its channels are in aligned vectors already, or too few to fill one.
-  static bool is_readable_in_place(const View& map) {
+  // A map needs no copy if its channels are in aligned vectors already or are too few to fill one, or if a
+  // copied pixel would be read only once.
+  static Reading reading_of(const typename Operator::Problem& problem) {
     constexpr int64_t kStep = kLanes<Vec<T>>;
-    const bool in_vectors = map.stride[1] == 1 &&
-                            reinterpret_cast<uintptr_t>(map.data) % sizeof(Vec<T>) == 0 &&
-                            (map.stride[0] | map.stride[2] | map.stride[3]) % kStep == 0;
-    return std::is_same_v<S, T> && (in_vectors || map.size[1] < kStep);
+    const View& map = problem.map;
+    if (!std::is_same_v<S, T>) return Reading::FromSlab;
+    if (map.stride[1] == 1 && reinterpret_cast<uintptr_t>(map.data) % sizeof(Vec<T>) == 0 &&
+        (map.stride[0] | map.stride[2] | map.stride[3]) % kStep == 0)
+      return Reading::InPlaceByVectors;
+    return map.size[1] < kStep || Operator::reads_few_pixels(problem) ? Reading::InPlaceByScalars
+                                                                      : Reading::FromSlab;
   }
 
-  // Pools all channels of one RoI straight from such a map.
+  // Pools all channels of one RoI straight from the map.
   void forward_in_place(int64_t position) {
     const RoiPlan<typename Operator::Entry> plan = plans_.plan(position, scratch_);
-
     for (int64_t block = 0; block < blocks_.count(); ++block) {
-      blocks_.visit(block, [&](auto channels, int64_t channel) {
-        T* const first = map_.as<T>() + map_.offset(plans_.image(position), channel);
-        pool(plan, Pixels<decltype(channels)>{first, map_.stride[2], map_.stride[3]}, plans_.row(position),
-             channel);
+      blocks_.template visit<true>(block, [&](auto channels, ChannelRange range) {
+        T* const first = map_.as<T>() + map_.offset(plans_.image(position), range.first);
+        const Pixels<decltype(channels)> pixels{first, map_.stride[2], map_.stride[3], map_.stride[1]};
+        pool(plan, pixels, plans_.row(position), range);
       });
     }
   }
@@ -168,8 +202,9 @@ class Workbench {
   void backward(int64_t image, int64_t block) {
     const int64_t begin = plans_.first_of(image), end = plans_.first_of(image + 1);
     cover(begin, end);
-    blocks_.visit(block, [&](auto channels, int64_t channel) {
+    blocks_.visit(block, [&](auto channels, ChannelRange range) {
       using C = decltype(channels);
+      const int64_t channel = range.first, own = channel + range.repeated, width = C::kWidth - range.repeated;
       for (const Footprint::Run& run : footprint_.runs()) {
         std::fill_n(slab_at(run, C::kWidth).data, run.length * C::kWidth, T(0));
       }
@@ -180,11 +215,11 @@ class Workbench {
                          tile<C>(plans_.row(minimum(position + 1, end - 1)), channel), slab<C>());
       }
       if (!footprint_.is_whole() && !is_channels_last(map_)) {
-        std::fill_n(row_of<S>(map_, image, channel).data, C::kWidth * plane_size(map_), S{});
+        std::fill_n(row_of<S>(map_, image, own).data, width * plane_size(map_), S{});
       }
       for (const Footprint::Run& run : footprint_.runs()) {
-        copy_matrix<T>(slab_at(run, C::kWidth), row_of<S>(map_, image, channel, run.y, run.x), run.length,
-                       C::kWidth);
+        const Matrix<T> sums{slab_at(run, C::kWidth).data + range.repeated, C::kWidth, 1};
+        copy_matrix<T>(sums, row_of<S>(map_, image, own, run.y, run.x), run.length, width);
       }
     });
   }
@@ -192,7 +227,7 @@ class Workbench {
  private:
   template <class C>
   Pixels<C> slab() const {
-    return {slab_.data(), map_.size[3] * C::kWidth, C::kWidth};
+    return {slab_.data(), map_.size[3] * C::kWidth, C::kWidth, 1};
   }
 
   template <class C>
@@ -203,9 +238,10 @@ class Workbench {
   }
 
   template <class C>
-  void pool(const RoiPlan<typename Operator::Entry>& plan, Pixels<C> pixels, int64_t roi, int64_t channel) {
-    operator_.pool(plan, pixels, tile<C>(roi, channel), roi, channel);
-    write_tile<S>(tile_.data(), C::kWidth, pooled_, roi, channel);
+  void pool(const RoiPlan<typename Operator::Entry>& plan, Pixels<C> pixels, int64_t roi,
+            ChannelRange range) {
+    operator_.pool(plan, pixels, tile<C>(roi, range.first), roi, range);
+    write_tile<S>(tile_.data(), C::kWidth, pooled_, roi, range);
   }
 
   void cover(int64_t begin, int64_t end) {
@@ -252,14 +288,16 @@ void pool_rois(const Problem& problem, const Threads& threads) {
     using S = decltype(stored);
     using Bench = Workbench<S, Operator<Wide<S>>>;
     const typename Bench::Plans plans(problem, threads);
-    const ChannelBlocks<Wide<S>> blocks(problem.map.size[1]);
-    if (Bench::is_readable_in_place(problem.map)) {
-      const int64_t grain = kElementsPerTask / (element_count(problem.pooled) / problem.pooled.size[0]);
-      return SharedTasks(plans.size(), grain, threads).run([&](auto next) {
-        Bench bench(problem, plans, blocks);
-        for (int64_t position; (position = next()) >= 0;) bench.forward_in_place(position);
-      });
-    }
+    const Reading reading = Bench::reading_of(problem);
+    const ChannelBlocks<Wide<S>> blocks(problem.map.size[1], reading);
+    if constexpr (std::is_same_v<S, Wide<S>>)
+      if (reading != Reading::FromSlab) {
+        const int64_t grain = kElementsPerTask / (element_count(problem.pooled) / problem.pooled.size[0]);
+        return SharedTasks(plans.size(), grain, threads).run([&](auto next) {
+          Bench bench(problem, plans, blocks);
+          for (int64_t position; (position = next()) >= 0;) bench.forward_in_place(position);
+        });
+      }
     // A task fills a slab, so an image's RoIs are split only if there would be too few tasks otherwise.
     const int64_t work = plans.size() * blocks.count();
     const int64_t worth_a_thread = ceil_div(kElementsPerTask, plane_size(problem.pooled) * blocks.widest());
@@ -284,7 +322,7 @@ void spread_gradients(const Problem& problem, const Threads& threads) {
     using S = decltype(stored);
     using Bench = Workbench<S, Operator<Wide<S>>>;
     const typename Bench::Plans plans(problem, threads);
-    const ChannelBlocks<Wide<S>> blocks(problem.map.size[1]);
+    const ChannelBlocks<Wide<S>> blocks(problem.map.size[1], Reading::FromSlab);
     const int64_t tasks = problem.map.size[0] * blocks.count();
     if (is_channels_last(problem.map)) clear<S>(problem.map, threads);
     SharedTasks(tasks, backward_grain(problem, tasks), threads).run([&](auto next) {

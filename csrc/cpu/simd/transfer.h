@@ -6,6 +6,25 @@
 namespace pydet::cpu {
 namespace {
 
+#if defined(PYDET_AVX512)
+#define PYDET_CONVERTS
+using PackedHalves = __m256i;
+PYDET_INLINE __m256 load_narrow(const float* from) { return _mm256_loadu_ps(from); }
+PYDET_INLINE __m256i pack(Words words) { return _mm512_cvtepi32_epi16(__m512i(words)); }
+PYDET_INLINE __m256i join(__m128i low, __m128i high) { return _mm256_set_m128i(high, low); }
+PYDET_INLINE __m512 join(__m256 low, __m256 high) {
+  return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+}
+#elif defined(PYDET_AVX2)
+#define PYDET_CONVERTS
+using PackedHalves = __m128i;
+PYDET_INLINE __m128 load_narrow(const float* from) { return _mm_loadu_ps(from); }
+PYDET_INLINE __m128i pack(Words words) {
+  return _mm_packus_epi32(_mm256_castsi256_si128(__m256i(words)),
+                          _mm256_extracti128_si256(__m256i(words), 1));
+}
+#endif
+
 // V is a vector or a scalar; `from` need not be aligned.
 template <class V, class S>
 PYDET_INLINE V load(const S* from) {
@@ -16,14 +35,14 @@ PYDET_INLINE V load(const S* from) {
     V vector;
     memcpy(&vector.lanes, from, sizeof vector);
     return vector;
-#ifdef PYDET_AVX2
+#ifdef PYDET_CONVERTS
   } else if constexpr (std::is_same_v<S, float> && sizeof(T) == 8) {
-    return V(_mm256_cvtps_pd(_mm_loadu_ps(from)));
-  } else if constexpr (std::is_same_v<S, Half> && sizeof(T) == 4) {
-    return V(_mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
-  } else if constexpr (std::is_same_v<S, BFloat16> && sizeof(T) == 4) {
-    const __m256i words = _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-    return V(_mm256_castsi256_ps(_mm256_slli_epi32(words, 16)));
+    return V(PYDET_X86(cvtps_pd)(load_narrow(from)));
+  } else if constexpr (sizeof(S) == 2 && sizeof(T) == 4) {
+    PackedHalves halves;
+    memcpy(&halves, from, sizeof halves);
+    if constexpr (std::is_same_v<S, Half>) return V(PYDET_X86(cvtph_ps)(halves));
+    return V(typename V::Native(Words(PYDET_X86(cvtepu16_epi32)(halves)) << 16));
 #endif
   } else {
     V vector{};
@@ -38,52 +57,78 @@ PYDET_INLINE void store(S* to, V vector) {
     *to = S(vector);
   } else if constexpr (std::is_same_v<S, Element<V>>) {
     memcpy(to, &vector.lanes, sizeof vector);
-#ifdef PYDET_AVX2
+#ifdef PYDET_CONVERTS
   } else if constexpr (std::is_same_v<S, Half>) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
-                     _mm256_cvtps_ph(vector.lanes, _MM_FROUND_TO_NEAREST_INT));
+    const PackedHalves halves = PYDET_X86(cvtps_ph)(vector.lanes, _MM_FROUND_TO_NEAREST_INT);
+    memcpy(static_cast<void*>(to), &halves, sizeof halves);
   } else if constexpr (std::is_same_v<S, BFloat16>) {
-    typedef uint32_t Words __attribute__((vector_size(kVectorBytes)));
     const Words words = Words(vector.lanes), nearest_even = (words + 0x7fff + (words >> 16 & 1)) >> 16;
-    const auto narrow = __m256i(vector.lanes == vector.lanes ? nearest_even : 0x7fc0 + Words{});
-    const __m128i packed =
-        _mm_packus_epi32(_mm256_castsi256_si128(narrow), _mm256_extracti128_si256(narrow, 1));
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), packed);
+    const PackedHalves halves = pack(vector.lanes == vector.lanes ? nearest_even : 0x7fc0 + Words{});
+    memcpy(static_cast<void*>(to), &halves, sizeof halves);
 #endif
   } else {
     for (int lane = 0; lane < kLanes<V>; ++lane) to[lane] = S(vector[lane]);
   }
 }
 
-// Interleaves the first (kHalf = 0) or last two of every four lanes.
-template <int kHalf, class V>
-PYDET_INLINE V interleave(V a, V b) {
-  using Native = typename V::Native;
-#ifdef PYDET_AVX2
-  const __m256 x = __m256(a.lanes), y = __m256(b.lanes);
-  return V(Native(kHalf == 0 ? _mm256_unpacklo_ps(x, y) : _mm256_unpackhi_ps(x, y)));
-#else
-  return V(Native{a[2 * kHalf], b[2 * kHalf], a[2 * kHalf + 1], b[2 * kHalf + 1]});
+// Only the first `count` lanes touch memory. The others are read as 0.
+template <class V, class S>
+PYDET_INLINE V load_first(const S* from, int count) {
+#ifdef PYDET_AVX512
+  if constexpr (std::is_same_v<S, float>) return V(_mm512_maskz_loadu_ps((1u << count) - 1, from));
 #endif
+  S values[kLanes<V>] = {};
+  std::copy_n(from, count, values);
+  return load<V>(values);
 }
 
-// Four values from row(first), and with eight lanes four more from row(first + 4).
+template <class V, class S>
+PYDET_INLINE void store_first(S* to, V vector, int count) {
+#ifdef PYDET_AVX512
+  if constexpr (std::is_same_v<S, float>) return _mm512_mask_storeu_ps(to, (1u << count) - 1, vector.lanes);
+#endif
+  for (int lane = 0; lane < count; ++lane) to[lane] = S(vector[lane]);
+}
+
+// Interleaves the first (kHalf = 0) or last two of every four lanes.
+template <int kHalf>
+struct InterleavedQuads {
+  static constexpr int source(int lane, int lanes) {
+    return lane / 4 * 4 + 2 * kHalf + lane % 4 / 2 + lane % 2 * lanes;
+  }
+};
+
+template <int kHalf, class V>
+PYDET_INLINE V interleave(V a, V b) {
+  return shuffle<InterleavedQuads<kHalf>>(a, b);
+}
+
+// Four values from row(first), four more from row(first + 4), and so on.
 template <class V, class Row>
 PYDET_INLINE V load_quads(Row row, int first) {
-#ifdef PYDET_AVX2
   using S = std::remove_cv_t<std::remove_pointer_t<decltype(row(0))>>;
-  if constexpr (sizeof(S) == 4) {
-    const __m128 low = _mm_loadu_ps(reinterpret_cast<const float*>(row(first)));
-    const __m128 high = _mm_loadu_ps(reinterpret_cast<const float*>(row(first + 4)));
-    return V(typename V::Native(_mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1)));
-  } else {
-    const __m128i both =
-        _mm_unpacklo_epi64(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(row(first))),
-                           _mm_loadl_epi64(reinterpret_cast<const __m128i*>(row(first + 4))));
-    return load<V>(reinterpret_cast<const S*>(&both));
-  }
+#ifdef PYDET_CONVERTS
+  // Eight values from the rows `at` and `at` + 4.
+  const auto two_quads = [&](int at) __attribute__((always_inline)) {
+    if constexpr (sizeof(S) == 4) {
+      return _mm256_loadu2_m128(reinterpret_cast<const float*>(row(at + 4)),
+                                reinterpret_cast<const float*>(row(at)));
+    } else {
+      return _mm_unpacklo_epi64(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(row(at))),
+                                _mm_loadl_epi64(reinterpret_cast<const __m128i*>(row(at + 4))));
+    }
+  };
+#ifdef PYDET_AVX512
+  const auto quads = join(two_quads(first), two_quads(first + 8));
 #else
-  return load<V>(row(first));
+  const auto quads = two_quads(first);
+#endif
+  return load<V>(reinterpret_cast<const S*>(&quads));
+#else
+  if constexpr (kLanes<V> == 4) return load<V>(row(first));
+  S quads[kLanes<V>];
+  for (int lane = 0; lane < kLanes<V>; lane += 4) std::copy_n(row(first + lane), 4, quads + lane);
+  return load<V>(quads);
 #endif
 }
 

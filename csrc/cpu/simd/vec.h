@@ -6,15 +6,21 @@
 namespace pydet::cpu {
 namespace {
 
-#ifdef PYDET_AVX2
+// The native tests ask for wider vectors than their processor has, and the compiler then splits them.
+#if defined(PYDET_AVX512)
+#define PYDET_X86(name) _mm512_##name
+constexpr int kVectorBytes = 64;
+#elif defined(PYDET_AVX2)
+#define PYDET_X86(name) _mm256_##name
 constexpr int kVectorBytes = 32;
+#elif defined(PYDET_PORTABLE_VECTOR_BYTES)
+constexpr int kVectorBytes = PYDET_PORTABLE_VECTOR_BYTES;
 #else
+#if defined(__x86_64__)
+#define PYDET_X86(name) _mm_##name
+#endif
 constexpr int kVectorBytes = 16;
 #endif
-
-// A signed integer as wide as T.
-template <class T>
-using IntegerOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 
 template <class T>
 struct NativeVector {
@@ -34,6 +40,9 @@ struct alignas(kVectorBytes) Vec {
   PYDET_INLINE void set(int64_t lane, T value) { lanes[lane] = value; }
 };
 
+// The bits of a vector of floats.
+using Words = NativeVector<uint32_t>::type;
+
 // All ones in a lane where a comparison holds, otherwise zero.
 template <class T>
 using Mask = Vec<IntegerOf<T>>;
@@ -50,6 +59,7 @@ namespace pydet::cpu {
 namespace {
 
 using pydet::clamp;
+using pydet::convert;
 using pydet::magnitude;
 using pydet::maximum;
 using pydet::minimum;
@@ -78,7 +88,10 @@ PYDET_VEC_OPERATOR(Mask, ==)
 
 template <class T>
 PYDET_INLINE Vec<T> select(Mask<T> mask, Vec<T> if_true, Vec<T> if_false) {
-#ifdef PYDET_AVX2
+#if defined(PYDET_AVX512)
+  // In this form the compiler keeps a comparison's result in a mask register.
+  return Vec<T>(mask.lanes != 0 ? if_true.lanes : if_false.lanes);
+#elif defined(PYDET_AVX2)
   const __m256 blended = _mm256_blendv_ps(__m256(if_false.lanes), __m256(if_true.lanes), __m256(mask.lanes));
   return Vec<T>(typename Vec<T>::Native(blended));
 #else
@@ -93,13 +106,24 @@ PYDET_INLINE Vec<T> ratio(Vec<T> numerator, Vec<T> denominator) {
   return numerator / denominator;
 }
 
-#if defined(__x86_64__)
+// Between floats and integers of the same width, towards zero.
+template <class To, class From>
+PYDET_INLINE Vec<To> convert(Vec<From> vector) {
+  return Vec<To>(__builtin_convertvector(vector.lanes, typename Vec<To>::Native));
+}
 
-#ifdef PYDET_AVX2
-#define PYDET_X86(name) _mm256_##name
-#else
-#define PYDET_X86(name) _mm_##name
-#endif
+template <class T>
+PYDET_INLINE Vec<T> minimum(Vec<T> a, Vec<T> b) {
+  return Vec<T>(a.lanes < b.lanes ? a.lanes : b.lanes);
+}
+
+template <class T>
+PYDET_INLINE Vec<T> maximum(Vec<T> a, Vec<T> b) {
+  return Vec<T>(a.lanes > b.lanes ? a.lanes : b.lanes);
+}
+
+#ifdef PYDET_X86
+
 using Floats = Vec<float>;
 using Doubles = Vec<double>;
 PYDET_INLINE Floats minimum(Floats a, Floats b) { return Floats(PYDET_X86(min_ps)(a.lanes, b.lanes)); }
@@ -109,21 +133,15 @@ PYDET_INLINE Doubles maximum(Doubles a, Doubles b) { return Doubles(PYDET_X86(ma
 PYDET_INLINE Floats square_root(Floats a) { return Floats(PYDET_X86(sqrt_ps)(a.lanes)); }
 PYDET_INLINE Doubles square_root(Doubles a) { return Doubles(PYDET_X86(sqrt_pd)(a.lanes)); }
 // One bit a lane.
+#ifdef PYDET_AVX512
+PYDET_INLINE unsigned bits(Mask<float> mask) { return _mm512_movepi32_mask(__m512i(mask.lanes)); }
+PYDET_INLINE unsigned bits(Mask<double> mask) { return _mm512_movepi64_mask(__m512i(mask.lanes)); }
+#else
 PYDET_INLINE unsigned bits(Mask<float> mask) { return PYDET_X86(movemask_ps)(Floats::Native(mask.lanes)); }
 PYDET_INLINE unsigned bits(Mask<double> mask) { return PYDET_X86(movemask_pd)(Doubles::Native(mask.lanes)); }
-#undef PYDET_X86
+#endif
 
 #else
-
-template <class T>
-PYDET_INLINE Vec<T> minimum(Vec<T> a, Vec<T> b) {
-  return select(a < b, a, b);
-}
-
-template <class T>
-PYDET_INLINE Vec<T> maximum(Vec<T> a, Vec<T> b) {
-  return select(a > b, a, b);
-}
 
 template <class T>
 PYDET_INLINE Vec<T> square_root(Vec<T> vector) {
@@ -131,15 +149,14 @@ PYDET_INLINE Vec<T> square_root(Vec<T> vector) {
   return vector;
 }
 
-PYDET_INLINE unsigned bits(Mask<double> mask) { return unsigned(mask[0] & 1) | unsigned(mask[1] & 2); }
-
-PYDET_INLINE unsigned bits(Mask<float> mask) {
-  const auto weighted = mask.lanes & Mask<float>::Native{1, 2, 4, 8};
+template <class T>
+PYDET_INLINE unsigned bits(Vec<T> mask) {
 #if defined(__aarch64__)
-  return vaddvq_u32(uint32x4_t(weighted));
-#else
-  return weighted[0] | weighted[1] | weighted[2] | weighted[3];
+  if constexpr (sizeof(T) == 4) return vaddvq_u32(uint32x4_t(mask.lanes) & uint32x4_t{1, 2, 4, 8});
 #endif
+  unsigned word = 0;
+  for (int lane = 0; lane < kLanes<Vec<T>>; ++lane) word |= unsigned(mask[lane] & 1) << lane;
+  return word;
 }
 
 #endif
@@ -163,9 +180,9 @@ PYDET_INLINE bool any(Vec<T> mask) {
 // a * b + c, fused where the processor can. Only for sums that decide no threshold.
 template <class V>
 PYDET_INLINE V multiply_add(V a, V b, V c) {
-#if defined(PYDET_AVX2)
-  if constexpr (std::is_same_v<V, Vec<float>>) return V(_mm256_fmadd_ps(a.lanes, b.lanes, c.lanes));
-  if constexpr (std::is_same_v<V, Vec<double>>) return V(_mm256_fmadd_pd(a.lanes, b.lanes, c.lanes));
+#if defined(PYDET_AVX2) || defined(PYDET_AVX512)
+  if constexpr (std::is_same_v<V, Vec<float>>) return V(PYDET_X86(fmadd_ps)(a.lanes, b.lanes, c.lanes));
+  if constexpr (std::is_same_v<V, Vec<double>>) return V(PYDET_X86(fmadd_pd)(a.lanes, b.lanes, c.lanes));
 #elif defined(__aarch64__)
   if constexpr (std::is_same_v<V, Vec<float>>) return V(vfmaq_f32(c.lanes, a.lanes, b.lanes));
   if constexpr (std::is_same_v<V, Vec<double>>) return V(vfmaq_f64(c.lanes, a.lanes, b.lanes));
@@ -173,16 +190,74 @@ PYDET_INLINE V multiply_add(V a, V b, V c) {
   return a * b + c;
 }
 
+template <class Order, class V, size_t... kLane>
+PYDET_INLINE V shuffle(V a, V b, std::index_sequence<kLane...>) {
+#if defined(__clang__)
+  return V(__builtin_shufflevector(a.lanes, b.lanes, Order::source(kLane, sizeof...(kLane))...));
+#else
+  using Indices = typename Mask<Element<V>>::Native;
+  return V(__builtin_shuffle(a.lanes, b.lanes, Indices{Order::source(kLane, sizeof...(kLane))...}));
+#endif
+}
+
+// Lane i is number Order::source(i, lanes) of a's lanes followed by b's.
+template <class Order, class V>
+PYDET_INLINE V shuffle(V a, V b) {
+  return shuffle<Order>(a, b, std::make_index_sequence<kLanes<V>>{});
+}
+
+template <int kFirst>
+struct EveryOther {
+  static constexpr int source(int lane, int /*lanes*/) { return 2 * lane + kFirst; }
+};
+
+template <int kDistance>
+struct Exchanged {
+  static constexpr int source(int lane, int /*lanes*/) { return lane ^ kDistance; }
+};
+
+template <class V, class Combine, int kDistance = kLanes<V> / 2>
+PYDET_INLINE Element<V> reduce_lanes(V vector, Combine combine) {
+  if constexpr (kDistance == 0) {
+    return vector[0];
+  } else {
+    const V halved = combine(vector, shuffle<Exchanged<kDistance>>(vector, vector));
+    return reduce_lanes<V, Combine, kDistance / 2>(halved, combine);
+  }
+}
+
 template <class T>
 PYDET_INLINE T largest_lane(Vec<T> vector) {
-  T largest = vector[0];
-  for (int lane = 1; lane < kLanes<Vec<T>>; ++lane) largest = maximum(largest, vector[lane]);
-  return largest;
+  return reduce_lanes(vector, [](Vec<T> a, Vec<T> b) { return maximum(a, b); });
 }
 
 template <class T>
 PYDET_INLINE T smallest_lane(Vec<T> vector) {
-  return -largest_lane(Vec<T>(T(0)) - vector);
+  return reduce_lanes(vector, [](Vec<T> a, Vec<T> b) { return minimum(a, b); });
+}
+
+template <class T>
+PYDET_INLINE T sum_of_lanes(Vec<T> vector) {
+  return reduce_lanes(vector, [](Vec<T> a, Vec<T> b) { return a + b; });
+}
+
+template <class T>
+PYDET_INLINE Vec<T> lane_numbers() {
+  Vec<T> numbers(T(0));
+  PYDET_UNROLL
+  for (int lane = 0; lane < kLanes<Vec<T>>; ++lane) numbers.set(lane, T(lane));
+  return numbers;
+}
+
+// Lane i is the sum of the lanes of rows[i].
+template <class V, int kRows = kLanes<V>>
+PYDET_INLINE V sums_of_lanes(const V* rows) {
+  if constexpr (kRows == 1) {
+    return *rows;
+  } else {
+    const V first = sums_of_lanes<V, kRows / 2>(rows), second = sums_of_lanes<V, kRows / 2>(rows + kRows / 2);
+    return shuffle<EveryOther<0>>(first, second) + shuffle<EveryOther<1>>(first, second);
+  }
 }
 
 // The lane of the lowest set bit, which it clears.

@@ -6,6 +6,7 @@ other than the CPU and CUDA. They are written to be easy to read, and are slow.
 
 from pydet.ops.reference.assignment import assign_atss, assign_fcos, assign_simota, assign_task_aligned
 from pydet.ops.reference.bipartite import linear_assignment
+from pydet.ops.reference.deformable import deformable_attention
 from pydet.ops.reference.focal import sigmoid_focal_loss
 from pydet.ops.reference.iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
 from pydet.ops.reference.matching import match_anchors
@@ -29,6 +30,7 @@ __all__ = [
     "box_iou",
     "complete_box_iou",
     "complete_box_iou_loss",
+    "deformable_attention",
     "distance_box_iou",
     "distance_box_iou_loss",
     "generalized_box_iou",

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from pydet.ops._arguments import common_float
-from pydet.ops.reference.iou import box_iou, finite_corners
+from pydet.ops._arguments import common_float, position_among
+from pydet.ops.reference.iou import box_iou, complete_box_iou, finite_corners
 
 
 @torch.no_grad()
@@ -20,14 +20,23 @@ def assign_task_aligned(
     topk: int = 13,
     alpha: float = 1.0,
     beta: float = 6.0,
+    overlap: str = "iou",
+    min_side: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     dtype = common_float([truth, points, boxes, scores])
     truth, real = _objects(truth.to(dtype), counts)
     iou = box_iou(truth, boxes)
+    if position_among(["iou", "ciou"], "overlap", overlap):
+        iou = (
+            complete_box_iou(truth.double(), _corners(boxes.to(dtype)).double())
+            .relu()
+            .to(dtype)
+            .where(iou > 0, 0)
+        )
     alignment = (_of_own_class(_probabilities(scores), labels, real) ** alpha * iou.double() ** beta).to(
         dtype
     )
-    claims = _best(alignment, real & _is_inside(points.to(dtype), truth), topk)
+    claims = _best(alignment, real & _is_inside(points.to(dtype), _at_least(truth, min_side)), topk)
     index, won = _settle(claims, iou)
 
     alignment, iou = alignment * won, iou * won
@@ -134,6 +143,15 @@ def _areas(boxes: Tensor) -> Tensor:
 
 def _centres(boxes: Tensor) -> Tensor:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def _at_least(boxes: Tensor, side: float) -> Tensor:
+    """With each shorter side stretched around its middle."""
+    low, high, centres = boxes[..., :2], boxes[..., 2:], _centres(boxes)
+    is_short = high - low < side
+    return torch.cat(
+        [(centres - side / 2).where(is_short, low), (centres + side / 2).where(is_short, high)], -1
+    )
 
 
 def _is_inside(points: Tensor, truth: Tensor) -> Tensor:

@@ -8,15 +8,21 @@ from torch import Tensor
 from pydet.ops.reference.iou import clamp_coordinates
 
 
-def linear_assignment(cost: Tensor, counts: Tensor | None = None) -> Tensor:
+def linear_assignment(cost: Tensor, counts: Tensor | None = None, limit: float | None = None) -> Tensor:
+    if cost.dim() == 2:
+        return linear_assignment(cost.unsqueeze(0), counts, limit)[0]
+    limit = math.inf if limit is None else limit
     costs = cost.detach().to("cpu", torch.float64)
-    costs = clamp_coordinates(costs).where(costs.isfinite(), math.inf)
+    costs = clamp_coordinates(costs).where(costs.isfinite(), math.inf).clamp(max=limit)
     index = torch.full((len(cost), cost.shape[2]), -1)
     for image, matrix in enumerate(costs):
         matrix = matrix if counts is None else matrix[: int(counts[image])]
         is_tall = matrix.shape[0] > matrix.shape[1]
         row_of, column_of = _pair(matrix.T if is_tall else matrix)
-        index[image] = column_of if is_tall else row_of
+        objects = column_of if is_tall else row_of
+        (paired,) = torch.where(objects >= 0)
+        kept = paired[matrix[objects[paired], paired] < limit]
+        index[image, kept] = objects[kept]
     return index.to(cost.device)
 
 

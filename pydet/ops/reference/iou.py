@@ -9,26 +9,33 @@ from pydet.ops import _codes, _onnx
 from pydet.ops._arguments import (
     arithmetic_dtype,
     check_boxes,
+    copied_to,
     largest_coordinate,
 )
 from pydet.ops._formats import is_rotated, to_corners, to_cxcywhr
 from pydet.ops.reference.rotated import shared_and_own_areas
 
 
-def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
-    return iou_matrix(boxes1, boxes2, _codes.PLAIN, fmt, 0.0)
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", out: Tensor | None = None) -> Tensor:
+    return copied_to(out, iou_matrix(boxes1, boxes2, _codes.PLAIN, fmt, 0.0))
 
 
-def generalized_box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
-    return iou_matrix(boxes1, boxes2, _codes.GENERALIZED, fmt, 0.0)
+def generalized_box_iou(
+    boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", out: Tensor | None = None
+) -> Tensor:
+    return copied_to(out, iou_matrix(boxes1, boxes2, _codes.GENERALIZED, fmt, 0.0))
 
 
-def distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str = "xyxy") -> Tensor:
-    return iou_matrix(boxes1, boxes2, _codes.DISTANCE, fmt, eps)
+def distance_box_iou(
+    boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str = "xyxy", out: Tensor | None = None
+) -> Tensor:
+    return copied_to(out, iou_matrix(boxes1, boxes2, _codes.DISTANCE, fmt, eps))
 
 
-def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str = "xyxy") -> Tensor:
-    return iou_matrix(boxes1, boxes2, _codes.COMPLETE, fmt, eps)
+def complete_box_iou(
+    boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7, fmt: str = "xyxy", out: Tensor | None = None
+) -> Tensor:
+    return copied_to(out, iou_matrix(boxes1, boxes2, _codes.COMPLETE, fmt, eps))
 
 
 def iou_matrix(boxes1: Tensor, boxes2: Tensor, kind: int, fmt: str, eps: float) -> Tensor:

@@ -5,18 +5,23 @@ from torch import Tensor
 
 from pydet.ops import _codes
 from pydet.ops._arguments import arithmetic_dtype, position_among, reduced
+from pydet.ops._formats import for_pairing
 from pydet.ops.reference.iou import (
     check_eps,
+    check_rotatable,
     clamp_coordinates,
     finite_corners,
     paired_iou,
+    paired_rotated_iou,
     quotient,
     smallest_normal,
     upright_areas,
 )
+from pydet.ops.reference.rotated import shared_and_own_areas
 
 
-def paired_box_iou(a: Tensor, b: Tensor, kind: str = "iou", eps: float = 1e-7) -> Tensor:
+def paired_box_iou(a: Tensor, b: Tensor, kind: str = "iou", eps: float = 1e-7, fmt: str = "xyxy") -> Tensor:
+    a, b = for_pairing("a", a, fmt), for_pairing("b", b, fmt)
     code = position_among(list(_codes.PAIR_KINDS), "kind", kind)
     return of_pairs(a, b, code, 0.0 if code == _codes.GENERALIZED else eps, False)
 
@@ -46,12 +51,20 @@ def of_pairs(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float, as_loss: boo
 
 
 def _overlap(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float) -> Tensor:
+    if boxes1.shape[-1] == 5 and kind <= _codes.COMPLETE:
+        check_rotatable(kind, "cxcywhr")
+        return paired_rotated_iou(boxes1, boxes2)
+    if boxes1.shape[-1] == 5:
+        return _covered_share(kind, *shared_and_own_areas(boxes1, boxes2))
     (corners1, finite1), (corners2, finite2) = finite_corners(boxes1, "xyxy"), finite_corners(boxes2, "xyxy")
     if kind <= _codes.COMPLETE:
         return paired_iou(corners1, corners2, kind, eps).where(
             finite1 & finite2, 0 if kind == _codes.PLAIN else -1
         )
-    shared, area1, area2 = upright_areas(corners1, corners2)
+    return _covered_share(kind, *upright_areas(corners1, corners2))
+
+
+def _covered_share(kind: int, shared: Tensor, area1: Tensor, area2: Tensor) -> Tensor:
     area = {_codes.SMALLER: area1.minimum(area2), _codes.FIRST: area1, _codes.SECOND: area2}[kind]
     return quotient(shared, area, 0.0)
 

@@ -1,0 +1,9 @@
+// The kernels that are also compiled for AVX-512. The others are bound by memory or by scalar work.
+#pragma once
+
+#include "cpu/simd/deformable.h"
+#include "cpu/simd/focal.h"
+#include "cpu/simd/iou.h"
+#include "cpu/simd/match.h"
+#include "cpu/simd/nms.h"
+#include "cpu/simd/soft_nms.h"
