@@ -3,7 +3,7 @@
 The patch for torchvision has two layers. `functions`, `two_stage` and `one_stage` replace Python functions,
 for eager and compiled code. `kernels` overrides the kernels of torchvision's dispatcher ops, for scripted,
 traced and exported code. Such code therefore contains only torchvision's ops, and loads without pydet. The
-patch for transformers is in `hungarian`. A library is imported only when it is patched.
+patch for transformers is in `hungarian` and `deformable`. A library is imported only when it is patched.
 """
 
 import threading
@@ -16,7 +16,7 @@ from importlib import import_module
 import torch
 
 from pydet.ops._library import cuda_problem
-from pydet.patch.redirection import UnexpectedTarget, redirected
+from pydet.patch.redirection import MissingTarget, UnexpectedTarget, redirected
 
 __all__ = ["Patch", "patch_torchvision", "patch_transformers"]
 
@@ -71,9 +71,10 @@ def patch_torchvision() -> Patch:
 
 
 def patch_transformers() -> Patch:
-    """Makes the Hungarian matchers of transformers' DETR models use pydet's kernels, in every thread.
+    """Makes transformers' Hungarian matchers and deformable attention use pydet's kernels, in every thread.
 
-    It also applies to models that were built earlier, and is independent of `patch_torchvision`.
+    It also applies to models that were built earlier, and is independent of `patch_torchvision`. A model
+    whose deformable attention has another formula keeps it, with a warning.
 
     Returns:
         The patch. It is active until you call its `undo()`, or until its `with` block ends.
@@ -122,10 +123,17 @@ def _change_torchvision(changes: ExitStack) -> None:
 
 
 def _change_transformers(changes: ExitStack) -> None:
-    from pydet.patch import hungarian, hungarian_trial
+    from pydet.patch import deformable, hungarian, hungarian_trial
 
     for target, replacement in hungarian.REPLACEMENTS.items():
         changes.enter_context(redirected(target, replacement, hungarian_trial.compare))
+    for target, replacement in deformable.REPLACEMENTS.items():
+        try:
+            changes.enter_context(redirected(target, replacement, deformable.compare))
+        except MissingTarget:  # This version lacks the model.
+            pass
+        except UnexpectedTarget as error:
+            warnings.warn(f"a model keeps its own deformable attention, because {error}", stacklevel=4)
 
 
 _TORCHVISION = _Library("torchvision", "0.26 to 0.29", _change_torchvision)

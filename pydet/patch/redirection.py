@@ -23,6 +23,10 @@ class UnexpectedTarget(Exception):
     """What was to be replaced is missing, or is not what the replacement was written for."""
 
 
+class MissingTarget(UnexpectedTarget):
+    """It cannot be imported."""
+
+
 @contextmanager
 def redirected(
     target: str, replacement: Replacement, trial: Callable[[FunctionType, Replacement], None] | None = None
@@ -51,7 +55,7 @@ def _find(target: str, parameters: list[str]) -> FunctionType:
     try:
         function = inspect.unwrap(pkgutil.resolve_name(target))
     except (ImportError, AttributeError):
-        raise UnexpectedTarget(f"{module} has no {name}") from None
+        raise MissingTarget(f"{module} has no {name}") from None
     if not isinstance(function, FunctionType) or function.__module__ != module or function.__closure__:
         raise UnexpectedTarget(f"{module}.{name} has been replaced with {function!r}")
     found = list(inspect.signature(function).parameters)

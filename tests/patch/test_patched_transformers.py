@@ -132,8 +132,8 @@ def build(name):
     if name == "RTDetr":
         backbone = transformers.RTDetrResNetConfig(**sizes, out_indices=[2, 3, 4])
         shared |= {"encoder_hidden_dim": 32, "encoder_in_channels": [16] * 3, "decoder_in_channels": [32] * 3}
-    else:
-        backbone = transformers.ResNetConfig(**sizes, out_features=["stage4"])
+    else:  # With one stage, Deformable DETR would convolve a 1 x 1 map, which torch gets wrong in bfloat16.
+        backbone = transformers.ResNetConfig(**sizes, out_indices=[2, 3, 4] if "Deformable" in name else [4])
     config = getattr(transformers, f"{name}Config")(backbone_config=backbone, **shared)
     model = getattr(transformers, f"{name}ForObjectDetection")(config)
     for parameter in model.parameters():
@@ -142,7 +142,7 @@ def build(name):
     return model
 
 
-@pytest.mark.parametrize("name", ["Detr", "ConditionalDetr", "RTDetr"])
+@pytest.mark.parametrize("name", ["Detr", "ConditionalDetr", "DeformableDetr", "RTDetr"])
 @pytest.mark.parametrize(
     ("counts", "autocast"), [([4, 0, 9], False), ([0, 0], False), ([4, 0, 9], True)], ids=str
 )
@@ -162,8 +162,16 @@ def test_losses_and_gradients(name, counts, autocast, device):
         expected = step()
         with pydet.patch_transformers(), ops_called() as called:
             results = step()
-    assert_close(results, expected, rtol=1e-4, atol=1e-4)
-    assert called == KERNELS
+    attends = name in ("DeformableDetr", "RTDetr")
+    assert called == KERNELS | (
+        {"deformable_attention", "deformable_attention_backward"} if attends else set()
+    )
+    tolerance = (
+        5e-2 if attends and autocast else 1e-4
+    )  # Rounding to bfloat16 magnifies the last bit of a sum.
+    assert_close(results[0], expected[0], rtol=tolerance, atol=1e-4)
+    largest = max(gradient.abs().max().item() for gradient in expected[1] if gradient is not None)
+    assert_close(results[1], expected[1], rtol=tolerance, atol=tolerance * (largest if attends else 1))
 
 
 def test_holds_nest_and_are_apart_from_torchvisions():
