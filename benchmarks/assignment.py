@@ -56,6 +56,13 @@ def assigner_cases(batch: dense_heads.Batch, with_peers: bool) -> Iterator[Case]
             "ultralytics",
             assigners.ultralytics_task_aligned,
         ),
+        "task-aligned by CIoU": (
+            lambda: ops.assign_task_aligned(
+                truth, labels, points, boxes, scores, overlap="ciou", min_side=16
+            )[0],
+            "ultralytics",
+            assigners.ultralytics_task_aligned,
+        ),
         "SimOTA": (
             lambda: ops.assign_simota(truth, labels, points, strides, boxes, scores)[0],
             "YOLOX",
@@ -154,6 +161,19 @@ def loss_cases(batch: dense_heads.Batch, g: torch.Generator) -> Iterator[Case]:
             partial(_torchvision, name, predicted, target),
             _same_values,
         )
+
+    turned = workloads.rotated(target.cpu(), g)
+    near = (turned + torch.randn(turned.shape, generator=g) * torch.tensor([4, 4, 2, 2, 10])).to(
+        logits.device
+    )
+    kernel, twin = (
+        _both_ways(partial(_rotated_loss, module), near, turned.to(near)) for module in (ops, ops.reference)
+    )
+    yield Case("rotated IoU loss", kernel, "ops.reference", lambda: twin, _same_values)
+
+
+def _rotated_loss(module: Any, predicted: Tensor, target: Tensor, reduction: str) -> Tensor:
+    return getattr(1 - module.paired_box_iou(predicted, target, fmt="cxcywhr"), reduction)()
 
 
 def cases(images: int, side: int, trained: bool, device: torch.device) -> Iterator[Case]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from benchmarks import workloads as w
 from benchmarks.problems import (
     Case,
+    Deformable,
     Iou,
     IouBackward,
     Match,
@@ -34,6 +35,7 @@ def all_cases(seed: int, device: torch.device) -> Iterator[Case]:
         rotated_cases,
         soft_nms_cases,
         merge_cases,
+        deformable_cases,
     ):
         yield from group(w.rng(seed), device)
 
@@ -127,3 +129,11 @@ def soft_nms_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
 def merge_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
     boxes, scores, _ = w.candidates(5000, w.objects(100, g), g)
     yield "merge 5000", Merge(boxes.to(device), scores.to(device), 0.5)
+
+
+def deformable_cases(g: torch.Generator, device: torch.device) -> Iterator[Case]:
+    """A layer of Deformable DETR's encoder on a picture of 480 x 640."""
+    shapes = [(60, 80), (30, 40), (15, 20), (8, 10)]
+    value, locations, weights = (tensor.to(device) for tensor in w.deformable_encoder(shapes, g))
+    yield "deformable attention", Deformable(value, shapes, locations, weights)
+    yield "deformable attention forward and backward", Deformable(value, shapes, locations, weights, True)

@@ -20,6 +20,7 @@ class Result:
     fault: str | None = None  # how the result differs, or why there is none
     seconds: float | None = None
     peak_bytes: int | None = None
+    reuses_memory: bool = False
 
     @property
     def label(self) -> str:
@@ -47,16 +48,22 @@ class Measurement:
 
     @property
     def other(self) -> Result | None:
-        """The fastest other peer that gave the right result."""
-        return fastest(r for r in self.results if r.library not in ("pydet", "torchvision") and not r.fault)
+        """Of the other peers that gave the right result, the one that comes closest."""
+        right = (r for r in self.results if r.library not in ("pydet", "torchvision") and not r.fault)
+        return min(
+            (r for r in right if r.seconds), key=lambda r: self.speed_up(r) or r.seconds or 0, default=None
+        )
 
     @property
     def pydet_is_right(self) -> bool:
         return not any(result.fault for result in self.results if result.library == "pydet")
 
     def speed_up(self, peer: Result | None) -> float | None:
-        """None unless pydet's own result was right."""
-        return None if peer is None or self.pydet.fault else ratio(peer.seconds, self.pydet.seconds)
+        """None unless pydet's own result was right. A peer that reuses its buffer meets pydet's `out=`."""
+        if peer is None or not self.pydet_is_right:
+            return None
+        alike = (r for r in self.results if r.library == "pydet" and r.reuses_memory == peer.reuses_memory)
+        return ratio(peer.seconds, next(alike, self.pydet).seconds)
 
 
 def fastest(results: Iterable[Result]) -> Result | None:
@@ -90,12 +97,10 @@ def measure(
     threads = torch.get_num_threads()
     libraries: dict[str, Peer] = {
         "torchvision": lambda problem, _: problem.torchvision(),
-        "pydet": lambda problem, _: iter([problem.pydet()]),
+        "pydet": lambda problem, _: iter([problem.pydet(), *problem.pydet_reusing_memory()]),
         **peers,
     }
-    measurement = Measurement(
-        case, threads, baseline="torchvision" if problem.is_in_torchvision else "own code"
-    )
+    measurement = Measurement(case, threads, baseline=problem.baseline)
     runnable: list[tuple[Entry, Result]] = []
     expected = problem.exact()
     for library, entries in libraries.items():
@@ -104,6 +109,7 @@ def measure(
                 actual = entry.restore(entry.call())
                 expected = actual if expected is None else expected
                 result = Result(library, entry.variant, difference(actual, expected, problem.tolerance))
+                result.reuses_memory = entry.reuses_memory
                 runnable.append((entry, result))
                 measurement.results.append(result)
         except Exception as error:  # one library's failure should not cost the whole run

@@ -1,4 +1,4 @@
-"""A training step of torchvision's and transformers' detectors with and without the patch, and one matcher.
+"""Training steps and inference of torchvision's and transformers' detectors, with and without the patch.
 
 python -m benchmarks.patched_models [--device cuda]
 """
@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 import pydet
-from benchmarks import machine, options, timing
+from benchmarks import machine, options, timing, transformers_models
 from pydet import ops
 
 SIDE, IMAGES, CLASSES = 224, 2, 80
@@ -93,22 +93,18 @@ def of_torchvision(name: str, objects: int, device: torch.device, loss_alone: bo
     return loss_and_gradient
 
 
-def of_transformers(name: str, objects: int, device: torch.device) -> timing.Call:
-    """Both have a ResNet-18, and a loss on each layer of the decoder. RT-DETR is the published R18."""
-    import transformers
-
-    resnet = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
-    if name == "Detr":
-        backbone, sizes = transformers.ResNetConfig(**resnet, out_features=["stage4"]), {}
-    else:
-        backbone = transformers.RTDetrResNetConfig(**resnet, out_indices=[2, 3, 4])
-        sizes = {"encoder_in_channels": [128, 256, 512], "hidden_expansion": 0.5, "decoder_layers": 3}
-    config = getattr(transformers, f"{name}Config")(
-        backbone_config=backbone, num_labels=CLASSES, auxiliary_loss=True, **sizes
+def of_transformers(
+    name: str, objects: int, device: torch.device, size: tuple[int, int] = (SIDE, SIDE), images: int = IMAGES
+) -> timing.Call:
+    """With no objects it is inference, and otherwise a step with a loss on each layer of the decoder."""
+    model, pixels = (
+        transformers_models.build(name, CLASSES).to(device),
+        torch.rand(images, 3, *size).to(device),
     )
-    model = getattr(transformers, f"{name}ForObjectDetection")(config).to(device).train()
-    images, labels = torch.rand(IMAGES, 3, SIDE, SIDE).to(device), _labels(IMAGES, objects, device)
-    return training_step(model, lambda: [model(pixel_values=images, labels=labels).loss])
+    if objects:
+        labels = _labels(images, objects, device)
+        return training_step(model.train(), lambda: [model(pixel_values=pixels, labels=labels).loss])
+    return torch.no_grad()(lambda: [transformers_models.infer(model.eval(), pixels).square().mean()])
 
 
 def rt_detr_matcher(objects: int, device: torch.device) -> timing.Call:
@@ -135,6 +131,20 @@ CASES = {
     "SSDlite step": Case("patch_torchvision", partial(of_torchvision, "SSDlite"), 50),
     "DETR step": Case("patch_transformers", partial(of_transformers, "Detr"), 50),
     "RT-DETR step": Case("patch_transformers", partial(of_transformers, "RTDetr"), 50),
+    **{
+        f"{title} {'step' if objects else 'inference'} at 480 x 640": Case(
+            "patch_transformers", partial(of_transformers, name, size=(480, 640), images=1), objects
+        )
+        for title, name, objects in [
+            ("Deformable DETR", "DeformableDetr", 10),
+            ("Deformable DETR", "DeformableDetr", 0),
+            ("RT-DETR", "RTDetr", 0),
+            ("D-FINE", "DFine", 0),
+            ("RF-DETR", "RfDetr", 0),
+            ("Grounding DINO", "GroundingDino", 0),
+            ("Mask2Former", "Mask2Former", 0),
+        ]
+    },
     "RT-DETR matcher, crowded": Case("patch_transformers", rt_detr_matcher, 100),
     "RT-DETR matcher, sparse": Case("patch_transformers", rt_detr_matcher, 10),
 }

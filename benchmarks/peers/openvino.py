@@ -64,7 +64,12 @@ def _entry(
     request = _CORE.compile_model(model, "CPU", config).create_infer_request()
     for index, array in enumerate(inputs):
         request.set_input_tensor(index, ov.Tensor(array))
-    return Entry(lambda: request.infer(share_outputs=True), lambda outputs: restore(outputs[0]), variant)
+    return Entry(
+        lambda: request.infer(share_outputs=True),
+        lambda outputs: restore(outputs[0]),
+        variant,
+        reuses_memory=True,
+    )
 
 
 def _iou(generalized: bool, *corners: Any) -> Any:

@@ -1,6 +1,7 @@
 """An operator's inputs, with the ways in which pydet and torchvision compute its result."""
 
 from benchmarks.problems.base import Case, Entry, Problem
+from benchmarks.problems.deformable import Deformable
 from benchmarks.problems.iou import Iou, IouBackward
 from benchmarks.problems.match import Match
 from benchmarks.problems.merging import Merge
@@ -12,6 +13,7 @@ from benchmarks.problems.soft_nms import SoftNms
 
 __all__ = [
     "Case",
+    "Deformable",
     "Entry",
     "Iou",
     "IouBackward",

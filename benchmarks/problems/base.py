@@ -18,6 +18,8 @@ class Entry:
     call: Callable[[], Any]
     restore: Callable[[Any], Tensor] = torch.as_tensor
     variant: str = ""
+    reuses_memory: bool = False
+    """Whether each call writes its result to the same buffer."""
 
 
 class Problem(ABC):
@@ -31,6 +33,10 @@ class Problem(ABC):
     def least_traffic(self) -> int:
         """Bytes that any implementation must read or write."""
 
+    def pydet_reusing_memory(self) -> Iterator[Entry]:
+        """With `out=`, if the operator has it."""
+        yield from ()
+
     def exact(self) -> Tensor | None:
         """The right result, or None when torchvision's first entry gives it."""
         return None
@@ -41,9 +47,9 @@ class Problem(ABC):
         return 1e-5
 
     @property
-    def is_in_torchvision(self) -> bool:
-        """False if `torchvision` gives code of our own around its operators, because it lacks this one."""
-        return True
+    def baseline(self) -> str:
+        """Whose code `torchvision` gives: "own code" is written around its operators, where it lacks one."""
+        return "torchvision"
 
     @property
     def syncs(self) -> bool:

@@ -27,6 +27,12 @@ class Iou(Problem):
     def pydet(self) -> Entry:
         return self.entry(getattr(ops, self.op))
 
+    def pydet_reusing_memory(self) -> Iterator[Entry]:
+        if type(self) is Iou:
+            function, boxes1, boxes2 = getattr(ops, self.op), self.boxes1, self.boxes2
+            out = function(boxes1, boxes2).fill_(math.nan)
+            yield Entry(lambda: function(boxes1, boxes2, out=out), variant="out=", reuses_memory=True)
+
     def torchvision(self) -> Iterator[Entry]:
         yield self.entry(getattr(tv, self.op))
 

@@ -36,8 +36,8 @@ class Merge(Problem):
         return self.boxes.nbytes + self.scores.nbytes
 
     @property
-    def is_in_torchvision(self) -> bool:
-        return False
+    def baseline(self) -> str:
+        return "own code"
 
     @property
     def syncs(self) -> bool:

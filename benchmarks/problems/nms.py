@@ -111,8 +111,8 @@ class Nms(Problem):
         return self.boxes.nbytes + self.scores.nbytes + (0 if self.labels is None else self.labels.nbytes)
 
     @property
-    def is_in_torchvision(self) -> bool:
-        return self.max_det is None
+    def baseline(self) -> str:
+        return "torchvision" if self.max_det is None else "own code"
 
     @property
     def syncs(self) -> bool:

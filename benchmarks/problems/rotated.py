@@ -70,8 +70,8 @@ class RotatedNms(Problem):
         return self.boxes.nbytes + self.scores.nbytes
 
     @property
-    def is_in_torchvision(self) -> bool:
-        return False
+    def baseline(self) -> str:
+        return "own code"
 
     @property
     def syncs(self) -> bool:
