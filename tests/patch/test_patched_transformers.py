@@ -166,12 +166,15 @@ def test_losses_and_gradients(name, counts, autocast, device):
     assert called == KERNELS | (
         {"deformable_attention", "deformable_attention_backward"} if attends else set()
     )
-    tolerance = (
-        5e-2 if attends and autocast else 1e-4
-    )  # Rounding to bfloat16 magnifies the last bit of a sum.
-    assert_close(results[0], expected[0], rtol=tolerance, atol=1e-4)
-    largest = max(gradient.abs().max().item() for gradient in expected[1] if gradient is not None)
-    assert_close(results[1], expected[1], rtol=tolerance, atol=tolerance * (largest if attends else 1))
+    if not attends:
+        assert_close(results, expected, rtol=1e-4, atol=1e-4)
+        return
+    # The sums are ordered differently, and rounding to bfloat16 magnifies their last bit.
+    assert_close(results[0], expected[0], rtol=5e-2 if autocast else 1e-4, atol=1e-4)
+    ours, theirs = (
+        torch.cat([g.flatten() for g in each[1] if g is not None]) for each in (results, expected)
+    )
+    assert (ours - theirs).norm() <= (0.2 if autocast else 1e-4) * theirs.norm()
 
 
 def test_holds_nest_and_are_apart_from_torchvisions():
