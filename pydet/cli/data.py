@@ -79,11 +79,12 @@ def _draw_labels(data: Sequence["Sample"], classes: Sequence[str], folder: Path)
     from rich.progress import track
 
     from pydet.media import drawing
+    from pydet.media.images import save_image
 
     console = Console(stderr=True)
     for sample in track(data, "Drawing", console=console, transient=True, disable=not sys.stderr.isatty()):
         with creating(folder / f"{Path(sample.image).stem}-labels.jpg") as file:
-            drawing.draw(sample, classes=classes).save(file, quality=90)
+            save_image(drawing.draw(sample, classes=classes), file, quality=90)
     print(printable(f"Drew the labels of {len(data)} pictures into {folder}."), file=sys.stderr)
 
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pydet import defaults
+
 Model = Annotated[
     Path,
     Argument(
@@ -40,6 +42,15 @@ Iou = Annotated[
         min=0,
         max=1,
         help="The IoU threshold of NMS: drop a box that overlaps a better one of its class by more.",
+    ),
+]
+OwnIou = Annotated[
+    float | None,
+    Option(
+        min=0,
+        max=1,
+        help="The IoU threshold of NMS: drop a box that overlaps a better one of its class by more. "
+        f"By default the model's own, which is usually {defaults.IOU}.",
     ),
 ]
 MaxDet = Annotated[

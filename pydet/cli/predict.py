@@ -18,15 +18,7 @@ def predict(
         Argument(metavar="SOURCE", help="Pictures, folders, videos, or a camera such as camera:0."),
     ],
     conf: options.Conf = defaults.CONF,
-    iou: Annotated[
-        float | None,
-        Option(
-            min=0,
-            max=1,
-            help="The IoU threshold of NMS: drop a box that overlaps a better one of its class by more. "
-            f"By default the model's own, which is usually {defaults.IOU}.",
-        ),
-    ] = None,
+    iou: options.OwnIou = None,
     max_det: options.MaxDet = None,
     size: options.Size = None,
     classes: Annotated[str | None, Option(metavar="NAME,NAME", help="Keep only these classes.")] = None,

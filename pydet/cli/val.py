@@ -24,7 +24,7 @@ def val(
     images: options.Images = None,
     format: options.Format = None,
     conf: options.Conf = defaults.VAL_CONF,
-    iou: options.Iou = defaults.IOU,
+    iou: options.OwnIou = None,
     max_det: options.MaxDet = None,
     size: options.Size = None,
     batch: options.Batch = 1,
