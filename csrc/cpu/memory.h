@@ -23,12 +23,6 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size
 #endif
 }
 
-// The place may lie outside the array.
-template <class T>
-inline __attribute__((always_inline)) void prefetch(const T* data, int64_t place) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + place * sizeof(T)));
-}
-
 // An uninitialised array that starts on a cache line.
 template <class T>
 class Buffer {

@@ -123,9 +123,9 @@ __global__ void __launch_bounds__(kThreads) attention_gradient_kernel(Deformable
 }
 
 // The gradient of the values without atomics. A warp owns every `owners`th pixel of a head, and adds the
-// points that touch those in order.
+// points that touch those in order. Without the second bound, ptxas spills to save registers.
 template <class S>
-__global__ void __launch_bounds__(kThreads) ordered_value_kernel(DeformableBackward problem, int owners) {
+__global__ void __launch_bounds__(kThreads, 4) ordered_value_kernel(DeformableBackward problem, int owners) {
   using T = Wide<S>;
   const int64_t head = warp_number() / owners % problem.heads(),
                 image = warp_number() / owners / problem.heads();

@@ -35,8 +35,9 @@ def nms(
     Returns:
         The int64 indices `[K]` of the kept boxes, sorted by descending score.
     """
-    if fmt == "xyxy" and overlap == "iou" and exponent == 1:
-        return nms_op(_float_boxes(boxes), float_scores(scores), None, iou_threshold)
+    is_plain = fmt == "xyxy" and overlap == "iou" and exponent == 1
+    if is_plain and boxes.is_floating_point() and scores.is_floating_point():
+        return nms_op(boxes, scores, None, iou_threshold)
     return _nms_with_modes(boxes, scores, None, iou_threshold, fmt, overlap, exponent)
 
 

@@ -109,12 +109,12 @@ PYDET_INLINE Matrix<S> row_of(const View& view, int64_t item, int64_t channel, i
   return {view.as<S>() + view.offset(item, channel, y, x), view.stride[3], view.stride[1]};
 }
 
+// `to` is bins by channels.
 template <class S, class T>
-void read_tile(const View& pooled, int64_t roi, int64_t channel, int64_t width, T* tile) {
+void read_bins(const View& pooled, int64_t roi, int64_t channel, int64_t channels, Matrix<T> to) {
   const int64_t rows = has_flat_planes(pooled) ? 1 : pooled.size[2], length = plane_size(pooled) / rows;
   for (int64_t y = 0; y < rows; ++y) {
-    copy_matrix<T>(row_of<S>(pooled, roi, channel, y), Matrix<T>{tile + y * length * width, width, 1}, length,
-                   width);
+    copy_matrix<T>(row_of<S>(pooled, roi, channel, y), to.from_row(y * length), length, channels);
   }
 }
 
@@ -210,7 +210,7 @@ class Workbench {
       }
       for (int64_t position = begin; position < end; ++position) {
         const int64_t roi = plans_.row(position);
-        read_tile<S>(pooled_, roi, channel, C::kWidth, tile_.data());
+        read_bins<S>(pooled_, roi, channel, C::kWidth, Matrix<T>{tile_.data(), C::kWidth, 1});
         operator_.spread(plans_.plan(position, scratch_),
                          tile<C>(plans_.row(minimum(position + 1, end - 1)), channel), slab<C>());
       }

@@ -164,6 +164,7 @@ struct Matrix {
   PYDET_INLINE S* at(int64_t row, int64_t column) const {
     return data + row * row_stride + column * column_stride;
   }
+  PYDET_INLINE Matrix from_row(int64_t row) const { return {at(row, 0), row_stride, column_stride}; }
   PYDET_INLINE Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
