@@ -95,16 +95,15 @@ class Backend {
 
   Result result(DType dtype, Sizes sizes, bool channels_last = false) const {
     Result fresh = allocate_tensor(device_, dtype, sizes, channels_last);
-    cpu::prefer_huge_pages(fresh.view.data, fresh.tensor.numel() * fresh.tensor.element_size());
+    const size_t bytes = fresh.tensor.numel() * fresh.tensor.element_size();
+    cpu::prefer_huge_pages(fresh.view.data, bytes);
+    if (bytes >= kAlwaysFresh) map_pages(fresh.view.as<char>(), bytes);
     return fresh;
   }
 
   template <class Problem>
   void solve(const Problem& problem) const {
-    const auto fork = [](int64_t size, int64_t grain, cpu::Threads::Task task, void* state) {
-      TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, size, grain, task, state));
-    };
-    cpu::solve(problem, {int(torch::stable::get_num_threads()), fork});
+    cpu::solve(problem, threads());
   }
 
   // The int64 values that fill(values, count) writes, of which there are at most `capacity`.
@@ -119,6 +118,24 @@ class Backend {
   }
 
  private:
+  static constexpr size_t kAlwaysFresh = 32 << 20;  // From this size on, glibc never reuses memory.
+
+  static cpu::Threads threads() {
+    const auto fork = [](int64_t size, int64_t grain, cpu::Threads::Task task, void* state) {
+      TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, size, grain, task, state));
+    };
+    return {int(torch::stable::get_num_threads()), fork};
+  }
+
+  // If several threads first write to the same page, the system clears one for each of them.
+  static void map_pages(char* data, size_t bytes) {
+    constexpr int64_t kPage = 4096;
+    if (threads().count == 1) return;
+    threads().parallel_for(bytes / kPage, 512, [data](int64_t begin, int64_t end) {
+      for (int64_t page = begin; page < end; ++page) data[page * kPage] = 0;
+    });
+  }
+
   const Device device_;
 };
 
