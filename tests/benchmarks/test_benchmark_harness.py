@@ -11,8 +11,9 @@ pytest.importorskip("torchvision")
 
 from benchmarks import memory, operators, peers, scaling, sweep, timing
 from benchmarks import workloads as w
-from benchmarks.measure import difference, measure
+from benchmarks.measure import Measurement, Result, difference, measure
 from benchmarks.problems import (
+    Deformable,
     Entry,
     Iou,
     IouBackward,
@@ -46,6 +47,7 @@ def small_problems():
     boxes, scores, labels = (torch.stack(column) for column in zip(*images, strict=True))
     dense = torch.stack([w.class_scores(*image[1:], 3, g) for image in images])
     roi = torch.randn(2, 3, 25, 38, generator=g), w.rois(6, 2, g, 400), 7, 1 / 32
+    value, *points = w.deformable_encoder([(3, 4)], w.rng(1))
     return {
         "iou": Iou(first, second),
         "generalized iou": Iou(first, second, "generalized_box_iou"),
@@ -63,6 +65,7 @@ def small_problems():
         "rotated nms": RotatedNms(w.rotated(boxes[0], g), scores[0], 0.5),
         "soft nms": SoftNms(boxes[0], scores[0]),
         "merge": Merge(boxes[0], scores[0], 0.5),
+        "deformable attention": Deformable(value, [(3, 4)], *points, training=True),
     }
 
 
@@ -78,7 +81,7 @@ def test_pydet_agrees_and_is_timed(name):
     if not list(problem.torchvision()):
         pytest.skip("this torchvision has no rotated IoU")
     measurement = measure(name, problem, {}, CPU, INSTANT)
-    assert [(r.library, r.fault) for r in measurement.results] == [("torchvision", None), ("pydet", None)]
+    assert {(r.library, r.fault) for r in measurement.results} == {("torchvision", None), ("pydet", None)}
     assert measurement.speed_up(measurement.torchvision) > 0
     assert problem.least_traffic() > 0
     assert not torch.are_deterministic_algorithms_enabled()
@@ -91,6 +94,14 @@ def test_installed_peer_is_driven_rightly(name):
         pytest.skip(missing[name])
     measurements = [measure(*case, found, CPU, INSTANT, weigh=False) for case in small_problems().items()]
     assert {r.fault for m in measurements for r in m.results if r.library == name} == {None}
+
+
+def test_a_peer_that_reuses_its_buffer_is_compared_with_out():
+    ours = [Result("pydet", seconds=4), Result("pydet", seconds=1, reuses_memory=True)]
+    reusing, allocating = Result("one", seconds=3, reuses_memory=True), Result("other", seconds=8)
+    measurement = Measurement("iou", 1, [*ours, reusing, allocating])
+    assert (measurement.speed_up(reusing), measurement.speed_up(allocating)) == (3, 2)
+    assert measurement.other is allocating
 
 
 def test_wrong_and_failing_peers_are_flagged_and_never_the_fastest():
