@@ -18,7 +18,8 @@ def test_every_operator_is_timed():
     cpu = torch.device("cpu")
     with ops_called() as called:
         for _, problem in all_cases(0, cpu):
-            problem.pydet().call()
+            for entry in problem.pydet(), *problem.pydet_reusing_memory():
+                entry.call()
         for case in assignment.cases(1, 64, True, cpu):
             case.call()
     declared = {op.name().removeprefix("pydet::").partition(".")[0] for op in DECLARED}

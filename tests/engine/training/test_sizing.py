@@ -1,6 +1,7 @@
 """Training fits a new model's input to its data, keeps what the user set, and changes no layer."""
 
 import json
+from unittest import mock
 from unittest.mock import Mock
 
 import numpy as np
@@ -202,6 +203,18 @@ def test_the_choice_is_printed_stored_and_resumed_to_the_same_weights(tmp_path, 
     torch.testing.assert_close(trained("parts", resume=True).state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
+def views_searched(model, image, **options):
+    """The whole picture, and each tile."""
+    views, find = [], model.find
+
+    def counting(pictures, request):
+        return find((views.append(picture) or picture for picture in pictures), request)
+
+    with mock.patch.object(model, "find", counting):
+        model.predict(image, **options)
+    return len(views)
+
+
 @pytest.mark.parametrize("kind", ["yolo", "faster-rcnn"])
 @pytest.mark.slow
 def test_predict_val_and_export_follow_a_model_that_was_trained_on_tiles(tmp_path, kind):
@@ -212,13 +225,14 @@ def test_predict_val_and_export_follow_a_model_that_was_trained_on_tiles(tmp_pat
     loaded, image = pydet.load(tmp_path / "best.safetensors"), data[0].image
     tiled = loaded.predict(image, conf=0.002, tile=64)[0]
     assert_same_detections(loaded.predict(image, conf=0.002)[0], tiled)
-    assert len(loaded.predict(image, conf=0.002, tile=0)[0]) < len(tiled)
+    assert views_searched(loaded, image, tile=0) == 1
+    assert views_searched(loaded, image) == 1 + 4 * 4
     assert (loaded.optimize().tile, loaded.optimize().picture_size) == (64, 200)
     if kind == "yolo":
         pydet.export(loaded, tmp_path / "m.onnx", nms=False)
-        assert len(pydet.load(tmp_path / "m.onnx").predict(image, conf=0.002)[0]) == pytest.approx(
-            len(tiled), abs=3
-        )
+        exported = pydet.load(tmp_path / "m.onnx")
+        assert views_searched(exported, image) == 1 + 4 * 4
+        assert len(exported.predict(image, conf=0.002)[0]) == pytest.approx(len(tiled), abs=3)
 
 
 def test_the_command_takes_a_tile(tmp_path):
