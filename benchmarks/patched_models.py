@@ -132,17 +132,17 @@ CASES = {
     "DETR step": Case("patch_transformers", partial(of_transformers, "Detr"), 50),
     "RT-DETR step": Case("patch_transformers", partial(of_transformers, "RTDetr"), 50),
     **{
-        f"{title} {'step' if objects else 'inference'} at 480 x 640": Case(
-            "patch_transformers", partial(of_transformers, name, size=(480, 640), images=1), objects
+        f"{title} {'step' if objects else 'inference'} at {size[0]} x {size[1]}": Case(
+            "patch_transformers", partial(of_transformers, name, size=size, images=1), objects
         )
-        for title, name, objects in [
-            ("Deformable DETR", "DeformableDetr", 10),
-            ("Deformable DETR", "DeformableDetr", 0),
-            ("RT-DETR", "RTDetr", 0),
-            ("D-FINE", "DFine", 0),
-            ("RF-DETR", "RfDetr", 0),
-            ("Grounding DINO", "GroundingDino", 0),
-            ("Mask2Former", "Mask2Former", 0),
+        for title, name, size, objects in [
+            ("Deformable DETR", "DeformableDetr", (480, 640), 10),
+            ("Deformable DETR", "DeformableDetr", (480, 640), 0),
+            ("RT-DETR", "RTDetr", (480, 640), 0),
+            ("D-FINE", "DFine", (480, 640), 0),
+            ("RF-DETR", "RfDetr", (560, 560), 0),
+            ("Mask2Former", "Mask2Former", (480, 640), 0),
+            ("Grounding DINO", "GroundingDino", (480, 640), 0),
         ]
     },
     "RT-DETR matcher, crowded": Case("patch_transformers", rt_detr_matcher, 100),

@@ -22,9 +22,21 @@
 
 namespace pydet::cpu {
 
+namespace {
+
+// Lanes that no box fills still cost time.
+bool is_narrow(const IouForward& problem) { return problem.boxes2.size[1] <= 8; }
+bool is_narrow(const IouBackward& problem) { return problem.boxes1.size[1] <= 8; }
+template <class Problem>
+bool is_narrow(const Problem&) {
+  return false;
+}
+
+}  // namespace
+
 template <class Problem>
 void solve_avx512(const Problem& problem, const Threads& threads) {
-  run(problem, threads);
+  is_narrow(problem) ? solve_avx2(problem, threads) : run(problem, threads);
 }
 
 #define PYDET_PROBLEM(Problem) template void solve_avx512(const Problem&, const Threads&);
