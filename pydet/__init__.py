@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from pydet.detectors.rcnn.rcnn import RCNN as RCNN
     from pydet.detectors.sliding_window.model import SlidingWindow as SlidingWindow
     from pydet.detectors.yolo.model import YOLO as YOLO
+    from pydet.engine.metrics.comparison import compare as compare
     from pydet.engine.metrics.evaluation import evaluate as evaluate
     from pydet.engine.training import train as train
     from pydet.engine.training.callbacks import Callback as Callback
@@ -50,6 +51,7 @@ _PATHS = [
     "pydet.media.drawing:draw",
     "pydet.engine.training.callbacks:Callback",
     "pydet.engine.training.callbacks:TrainingState",
+    "pydet.engine.metrics.comparison:compare",
     "pydet.engine.metrics.evaluation:evaluate",
     "pydet.zoo.export:export",
     "pydet.engine.training:train",

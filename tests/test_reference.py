@@ -9,6 +9,7 @@ import pytest
 import pydet
 from pydet import ops
 from pydet.data.dataset import Dataset
+from pydet.engine.metrics.comparison import Comparison, Difference
 from pydet.engine.metrics.scores import Scores
 from pydet.engine.training import Result
 from pydet.nn.convolutionalize import Convolutional
@@ -18,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 EXPORTED = {
     f"{module.__name__}.{name}": getattr(module, name) for module in (pydet, ops) for name in module.__all__
 }
-RETURNED = [Convolutional, Dataset, Patch, Result, Scores]
+RETURNED = [Comparison, Convolutional, Dataset, Difference, Patch, Result, Scores]
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """`pydet val`: a model's scores as a table, or as JSON."""
 
 import json
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,6 +15,8 @@ if TYPE_CHECKING:
     from pydet.data.splits import Scoring
     from pydet.inference.predictor import Predictor
 
+Agnostic = Annotated[bool, Option("--agnostic", help="Class-agnostic NMS: compare boxes of all classes.")]
+
 
 def val(
     model: options.Model,
@@ -28,6 +29,7 @@ def val(
     max_det: options.MaxDet = None,
     size: options.Size = None,
     batch: options.Batch = 1,
+    agnostic: Agnostic = False,
     tile: options.Tile = None,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Write a page on the model's errors and thresholds there.")
@@ -39,11 +41,8 @@ def val(
     threads: options.Threads = None,
 ) -> int:
     """Score a model on labelled pictures that it was not trained on."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from pydet.cli.hardware import choose_hardware, optimized_if_it_pays
-    from pydet.cli.score_table import print_scores
+    from pydet.cli.score_table import print_scores, progress_bar
     from pydet.engine.metrics.evaluation import evaluate_as_given
     from pydet.engine.metrics.report import prepare_report, write_report
     from pydet.zoo.checkpoints import load
@@ -60,13 +59,11 @@ def val(
         "max_det": max_det,
         "size": size,
         "batch": batch,
+        "agnostic": agnostic,
         "tile": tile,
     }
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Scoring", total=1)
-        evaluation = evaluate_as_given(
-            detector, dataset, left_out, progress=lambda done: bar.update(task, completed=done), **limits
-        )
+    with progress_bar() as show:
+        evaluation = evaluate_as_given(detector, dataset, left_out, progress=show, **limits)
     page = None
     try:
         page = report and write_report(evaluation, report, f"{model} on {data}")

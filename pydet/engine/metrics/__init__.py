@@ -1,1 +1,1 @@
-"""Average precision, as COCO and Pascal VOC define it. Also thresholds, and kinds of error."""
+"""Average precision, as COCO and Pascal VOC define it, with intervals. Also thresholds and kinds of error."""

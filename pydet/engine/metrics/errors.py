@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydet.engine.metrics.matching import FOREGROUND_IOU, UNMATCHED, assign, overlapping
+from pydet.engine.metrics.matching import FOREGROUND_IOU, UNMATCHED, assign, by_preference
+from pydet.engine.metrics.overlaps import overlapping
 from pydet.engine.metrics.records import is_ignored
 
 BACKGROUND_IOU = 0.1
@@ -29,42 +30,38 @@ class Diagnosis(NamedTuple):
     confusion: Counter[tuple[int, int]]
 
 
-def diagnose(objects: np.ndarray, detections: np.ndarray) -> Diagnosis:
-    pairs, ignored = overlapping(objects, detections, BACKGROUND_IOU, any_class=True), is_ignored(objects)
-    matches = assign(pairs[pairs["same_class"] & (pairs["iou"] >= FOREGROUND_IOU)], objects, detections)
-    is_matched = matches != UNMATCHED
+def diagnose(objects: np.ndarray, detections: np.ndarray, matches: np.ndarray) -> Diagnosis:
+    """`matches` has the row of each detection's object, or UNMATCHED."""
+    ignored, is_matched = is_ignored(objects), matches != UNMATCHED
     verdicts = np.full(len(detections), "background")
     verdicts[is_matched] = np.where(ignored[matches[is_matched]], "ignored", "correct")
     fates = np.full(len(objects), "missed", verdicts.dtype)
     fates[matches[is_matched]] = "found"
     fates[ignored] = "ignored"
 
-    pairs = pairs[~is_matched[pairs["detection"]] & ~objects["crowd"][pairs["object"]]]
-    own, other = _nearest(pairs[pairs["same_class"]]), _nearest(pairs[~pairs["same_class"]])
+    unmatched = np.flatnonzero(~is_matched)
+    pairs = overlapping(objects, detections[unmatched], BACKGROUND_IOU)
+    pairs = pairs._replace(detection=unmatched[pairs.detection]).select(~objects["crowd"][pairs.object])
+    same_class = detections["label"][pairs.detection] == objects["label"][pairs.object]
+    own, other = pairs.select(same_class).nearest(), pairs.select(~same_class).nearest()
     causes = {  # In TIDE's order: the first that fits a detection counts.
-        "position": own[own["iou"] < FOREGROUND_IOU],
-        "class": other[other["iou"] >= FOREGROUND_IOU],
+        "position": own.select(own.iou < FOREGROUND_IOU),
+        "class": other.select(other.iou >= FOREGROUND_IOU),
         "duplicate": own,
         "both": other,
     }
     for kind, cause in causes.items():
-        cause = cause[verdicts[cause["detection"]] == "background"]
-        verdicts[cause["detection"]] = kind
+        cause = cause.select(verdicts[cause.detection] == "background")
+        verdicts[cause.detection] = kind
         if kind in ("position", "class"):
-            fates[cause["object"][fates[cause["object"]] == "missed"]] = kind
+            fates[cause.object[fates[cause.object] == "missed"]] = kind
 
     is_free = (fates != "found") & ~ignored
-    mistaken = assign(pairs[(pairs["iou"] >= FOREGROUND_IOU) & is_free[pairs["object"]]], objects, detections)
-    partners = np.where(is_matched, matches, mistaken)[verdicts != "ignored"]
-    return Diagnosis(
-        verdicts, fates, _confusion(objects, detections["label"][verdicts != "ignored"], partners)
-    )
-
-
-def _nearest(pairs: np.ndarray) -> np.ndarray:
-    """Each detection's pair with the highest IoU."""
-    pairs = pairs[np.argsort(-pairs["iou"], kind="stable")]
-    return pairs[np.unique(pairs["detection"], return_index=True)[1]]
+    pairs = by_preference(pairs.select(is_free[pairs.object]), detections["score"])
+    mistaken = pairs.select(assign(pairs, objects["crowd"], [FOREGROUND_IOU])[0])
+    partners, counted = matches.copy(), verdicts != "ignored"
+    partners[mistaken.detection] = mistaken.object
+    return Diagnosis(verdicts, fates, _confusion(objects, detections["label"][counted], partners[counted]))
 
 
 def _confusion(objects: np.ndarray, predicted: np.ndarray, partners: np.ndarray) -> Counter[tuple[int, int]]:

@@ -17,6 +17,7 @@ from pydet.data.dataset import Dataset
 from pydet.data.sequences import as_dataset, repeatable
 from pydet.data.splits import Scoring, Whole, for_scoring
 from pydet.engine import processes
+from pydet.engine.metrics.matching import match
 from pydet.engine.metrics.records import detection_rows, object_rows
 from pydet.engine.metrics.report import prepare_report, write_report
 from pydet.engine.metrics.scores import Evaluation, Scores, score
@@ -48,6 +49,7 @@ def evaluate(
     max_det: int | None = None,
     size: int | tuple[int, int] | None = None,
     batch: int = 1,
+    agnostic: bool = False,
     tile: int | tuple[int, int] | None = None,
     progress: Callable[[float], None] | None = None,
     report: str | PathLike[str] | None = None,
@@ -69,7 +71,7 @@ def evaluate(
     dataset, left_out = choose_pictures(model, as_dataset(data, model.classes), split)
     if left_out:
         warnings.warn(f"{left_out} pictures that the model was trained on are not scored", stacklevel=2)
-    limits = {"iou": iou, "max_det": max_det, "size": size, "tile": tile}
+    limits = {"iou": iou, "max_det": max_det, "size": size, "agnostic": agnostic, "tile": tile}
     if report is not None:
         prepare_report(model, Path(report))
     evaluation = evaluate_as_given(
@@ -84,13 +86,18 @@ def evaluate(
 def choose_pictures(model: Predictor, data: Whole | Dataset, split: str | None) -> Scoring:
     scoring = for_scoring(data, split, model.trained_on or ())
     is_whole = isinstance(data, Whole) or data.is_whole
-    if model.trained_on is None and is_whole and not (split or scoring.data.split):
+    warn_of_leaks(model, scoring.data, is_chosen=bool(split or scoring.data.split or not is_whole))
+    return scoring
+
+
+def warn_of_leaks(model: Predictor, data: Dataset, is_chosen: bool) -> None:
+    """`is_chosen` is for a split or a list, which is meant to be new to the model."""
+    if model.trained_on is None and not is_chosen:
         warnings.warn(
             "the checkpoint does not record what it was trained on, so those pictures may be scored too",
-            stacklevel=3,
+            stacklevel=4,
         )
-    warn_of_likeness(model, scoring.data)
-    return scoring
+    warn_of_likeness(model, data)
 
 
 def warn_of_likeness(model: Predictor, data: Dataset) -> None:
@@ -141,9 +148,10 @@ def evaluate_as_given(
     objects = np.concatenate([outcome.objects for outcome in outcomes])
     detections = np.concatenate([outcome.detections for outcome in outcomes])
     measured = [pair for outcome in outcomes for pair in outcome.measured]
-    scores = score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
+    matching = match(objects, detections, names if model.finds_boxes else ())
+    scores = score(matching, names, len(outcomes), measured)
     scores = replace(scores, split=dataset.split, left_out=left_out)
-    return Evaluation(scores, dataset, objects, detections, names, conf)
+    return Evaluation(scores, dataset, matching, names, conf)
 
 
 def _common_labels(

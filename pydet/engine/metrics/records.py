@@ -1,5 +1,7 @@
 """Objects and detections as rows of NumPy tables, which are compact, and easy to join, filter and send."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from pydet.structures import Detections, Sample
@@ -42,10 +44,10 @@ def is_ignored(objects: np.ndarray) -> np.ndarray:
 
 
 def group_by(rows: np.ndarray, column: str) -> dict[int, np.ndarray]:
-    """For each value in a column, the indices of the rows that have it, in their order."""
+    """For any value of a column, the indices of the rows that have it, in their order."""
     order = np.argsort(rows[column], kind="stable")
     values, starts = np.unique(rows[column][order], return_index=True)
-    return dict(zip(values.tolist(), np.split(order, starts)[1:], strict=True))
+    return defaultdict(lambda: order[:0], zip(values.tolist(), np.split(order, starts)[1:], strict=True))
 
 
 def _rows(dtype: np.dtype, image: int, source: Sample | Detections) -> np.ndarray:

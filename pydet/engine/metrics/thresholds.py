@@ -1,11 +1,14 @@
 """Precision, recall and F1 at IoU 0.5, as functions of the confidence threshold."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from pydet.engine.metrics.matching import UNMATCHED, match
-from pydet.engine.metrics.records import is_ignored
+from pydet.engine.metrics.matching import UNMATCHED, Matching
+from pydet.engine.metrics.records import group_by, is_ignored
+
+LEAST_OBJECTS = 50
+"""With fewer, the best threshold of a class is mostly chance, and does worse on new pictures."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ class Counts:
         places = np.flatnonzero(self.f1 == self.f1.max())
         return int(places[len(places) // 2])
 
+    def own_place(self, common: int) -> int | None:
+        """`best`, if it is better than the index that all classes share, and rests on enough objects."""
+        if self.objects < LEAST_OBJECTS or self.best is None:
+            return None
+        return self.best if self.f1[self.best] > self.f1[common] else None
+
 
 def thresholds_from(conf: float) -> np.ndarray:
     """The thresholds to test: `conf`, below which there are no detections, and each 0.01 above it."""
@@ -51,24 +60,23 @@ def thresholds_passed(detections: np.ndarray, thresholds: np.ndarray) -> np.ndar
     return np.searchsorted(thresholds.astype(np.float32), detections["score"].astype(np.float32))
 
 
-def count(
-    objects: np.ndarray, detections: np.ndarray, thresholds: np.ndarray, class_count: int
-) -> tuple[Counts, list[Counts]]:
-    """For all classes together, and for each label."""
-    matches, passed = match(objects, detections), thresholds_passed(detections, thresholds)
+def count(matching: Matching, thresholds: np.ndarray) -> tuple[Counts, dict[int, Counts]]:
+    """For all the labels that were matched together, and for each of them."""
+    objects, detections, matches, _ = matching
+    passed = thresholds_passed(detections, thresholds)
     is_wrong = matches == UNMATCHED
     is_correct = np.isin(matches, np.flatnonzero(~is_ignored(objects)))
 
     def above(chosen: np.ndarray) -> np.ndarray:
-        histogram = np.zeros((class_count, 1 + len(thresholds)), np.int64)
-        np.add.at(histogram, (detections["label"][chosen], passed[chosen]), 1)
-        return histogram.sum(axis=1, keepdims=True) - histogram.cumsum(axis=1)[:, :-1]
+        histogram = np.bincount(passed[chosen], minlength=1 + len(thresholds))
+        return histogram.sum() - histogram.cumsum()[:-1]
 
-    correct, wrong = above(is_correct), above(is_wrong)
-    totals = np.bincount(objects["label"][~is_ignored(objects)], minlength=class_count).tolist()
-    return Counts(sum(totals), correct.sum(axis=0), wrong.sum(axis=0)), list(
-        map(Counts, totals, correct, wrong)
-    )
+    by_label, rows_of = {}, group_by(detections, "label")
+    for label, verdicts in matching.verdicts.items():
+        rows = rows_of[label]
+        wanted = len(verdicts["all"].wanted)
+        by_label[label] = Counts(wanted, above(rows[is_correct[rows]]), above(rows[is_wrong[rows]]))
+    return Counts(*map(sum, zip(*map(astuple, by_label.values()), strict=True))), by_label
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray | int) -> np.ndarray:

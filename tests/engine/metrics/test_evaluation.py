@@ -1,16 +1,21 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from darknet_files import bright_cells, write_cell_finder
+from dataset_files import export_shapes
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from replay import Replay, found
+from tiny_detectors import shapes, stored
 
 import pydet
+from benchmarks.memory import peak_bytes
 from pydet import Sample
+from pydet.cli import main
 from pydet.data.dataset import Dataset
-from pydet.engine.metrics.coco import FIGURES
+from pydet.engine.metrics.figures import COCO_FIGURES
 
 
 def scored(sample, detections, classes=("a",), model_classes=("a",)):
@@ -24,7 +29,7 @@ def pycocotools_figures(truth, results):
     scorer.evaluate()
     scorer.accumulate()
     scorer.summarize()
-    return dict(zip(FIGURES, scorer.stats, strict=True))
+    return dict(zip(COCO_FIGURES, scorer.stats, strict=True))
 
 
 def our_figures(truth, results):
@@ -35,7 +40,7 @@ def our_figures(truth, results):
         x, y, width, height = row["bbox"]
         return x, y, x + width, y + height
 
-    samples, stored = [], {}
+    samples, replies = [], {}
     for image in sorted(truth.imgs):
         rows = truth.imgToAnns[image]
         columns = {"crowd": [row["iscrowd"] for row in rows], "areas": [row["area"] for row in rows]}
@@ -43,9 +48,9 @@ def our_figures(truth, results):
             Sample(image, list(map(corners, rows)), [labels[row["category_id"]] for row in rows], **columns)
         )
         own = [row for row in results if row["image_id"] == image and row["category_id"] in labels]
-        stored[image] = found(*((*corners(row), row["score"], labels[row["category_id"]]) for row in own))
-    scores = pydet.evaluate(Replay(classes, stored), Dataset(samples, classes, checked=True))
-    return {name: scores[name] for name in FIGURES}
+        replies[image] = found(*((*corners(row), row["score"], labels[row["category_id"]]) for row in own))
+    scores = pydet.evaluate(Replay(classes, replies), Dataset(samples, classes, checked=True))
+    return {name: scores[name] for name in COCO_FIGURES}
 
 
 @pytest.mark.parametrize(
@@ -96,6 +101,30 @@ def test_a_perfect_detector_scores_one_however_crowded_the_picture(tmp_path, cou
     scores = pydet.evaluate(pydet.load(write_cell_finder(tmp_path, 160)), [sample])
     assert [scores[name] for name in ("ap", "ap50", "ar_small", "voc_ap")] == pytest.approx([1] * 4)
     assert scores["ar100"] == pytest.approx(100 / count)
+
+
+def test_a_crowded_picture_is_scored_and_reported_in_linear_memory(tmp_path):
+    corners = [(16 * x, 16 * y) for x in range(70) for y in range(70)]
+    sample = Sample(bright_cells(1120, corners), [[x, y, x + 8, y + 8] for x, y in corners], [0] * 4900)
+    model, results = pydet.load(write_cell_finder(tmp_path, 1120)), []
+    peak = peak_bytes(lambda: results.append(pydet.evaluate(model, [sample], report=tmp_path)), model.device)
+    assert results[0]["ap"] == pytest.approx(1)
+    if peak is None:
+        pytest.skip("this system does not tell the peak of memory")
+    assert peak < 4900**2 * 8 / 2  # Half of one matrix of IoUs.
+
+
+def test_agnostic_nms_is_scored_as_predicted(tmp_path, capsys):
+    export_shapes(tmp_path, shapes(4, (1, 2)))
+    model, data = pydet.load(stored("yolo")), pydet.read_dataset(tmp_path, "all")
+    images = [sample.image for sample in data]
+    predicted = model.predict(images, conf=0.001, agnostic=True)
+    keyed = replace(data, samples=[replace(sample, image=place) for place, sample in enumerate(data)])
+    wanted = dict(pydet.evaluate(Replay(model.classes, predicted), keyed))
+    assert dict(pydet.evaluate(model, data, agnostic=True)) == wanted != dict(pydet.evaluate(model, data))
+    options = ["--split", "all", "--agnostic", "--json", "--device", "cpu"]
+    assert main(["val", str(stored("yolo")), str(tmp_path), *options]) == 0
+    assert json.loads(capsys.readouterr().out)["voc_ap"] == wanted["voc_ap"]
 
 
 def test_with_few_objects_only_a_hundred_detections_count_as_in_coco():

@@ -2,7 +2,6 @@ import base64
 import io
 import json
 import random
-import tracemalloc
 from collections import Counter
 from html.parser import HTMLParser
 from pathlib import Path
@@ -19,8 +18,6 @@ import pydet
 from pydet import Sample
 from pydet.data.dataset import Dataset
 from pydet.engine import training
-from pydet.engine.metrics import matching
-from pydet.engine.metrics.records import DETECTION, OBJECT
 from pydet.engine.training import plots, run
 
 CAT, DOG = 0, 1
@@ -270,19 +267,6 @@ def test_of_many_classes_the_matrix_shows_the_confused_ones(report):
     assert len(summary["confusion"]) == 60
     matrix = page.texts[page.texts.index("Confusion matrix") : page.texts.index("Worst pictures")]
     assert (matrix.count("class 59"), matrix.count("class 30"), matrix.count("40 others")) == (3, 0, 2)
-
-
-def test_a_crowded_picture_is_matched_in_little_memory():
-    objects = np.zeros(5000, OBJECT)
-    objects["box"] = [square(20 * place) for place in range(len(objects))]
-    detections = np.zeros(len(objects), DETECTION)
-    detections["box"] = objects["box"][::-1]
-    tracemalloc.start()
-    matches = matching.match(objects, detections)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert matches.tolist() == list(reversed(range(len(objects))))
-    assert peak < len(objects) ** 2 / 2
 
 
 @pytest.mark.parametrize(("source", "photos"), [(random, 1), (random.Random(0), 0)])

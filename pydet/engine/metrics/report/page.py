@@ -92,7 +92,8 @@ def _matrix(summary: Summary) -> Matrix:
 def _photo(evaluation: Evaluation, index: int) -> Photo | None:
     """None if the picture that was scored cannot be had again."""
     sample = repeatable(evaluation.dataset, index)
-    scored = evaluation.objects[evaluation.objects["image"] == index]
+    objects = evaluation.matching.objects
+    scored = objects[objects["image"] == index]
     if not np.array_equal(object_rows(index, sample)["box"], scored["box"]):
         return None
     try:

@@ -21,14 +21,14 @@ _FIGURES = ("precision", "recall", "f1")
 
 def summarise(evaluation: Evaluation) -> Summary:
     """The contents of a report. As in the scores, detections of classes not in the dataset are left out."""
-    names, objects = evaluation.names, evaluation.objects
-    detections = evaluation.detections[np.isin(evaluation.detections["label"], list(names))]
+    names, (objects, detections, matches, _) = evaluation.names, evaluation.matching
     thresholds = thresholds_from(evaluation.conf)
-    total, of_label = count(objects, detections, thresholds, max(names) + 1)
+    total, of_label = count(evaluation.matching, thresholds)
 
     place = int(np.abs(thresholds - defaults.CONF).argmin()) if total.best is None else total.best
-    detections = detections[thresholds_passed(detections, thresholds) > place]
-    diagnosis = diagnose(objects, detections)
+    kept = np.isin(detections["label"], list(names)) & (thresholds_passed(detections, thresholds) > place)
+    detections = detections[kept]
+    diagnosis = diagnose(objects, detections, matches[kept])
     is_wrong, is_missed = np.isin(diagnosis.detections, DETECTION_ERRORS), diagnosis.objects == "missed"
     errors = Counter(zip(detections["label"].tolist(), diagnosis.detections.tolist(), strict=True))
     errors.update((label, "missed") for label in objects["label"][is_missed].tolist())
@@ -38,10 +38,12 @@ def summarise(evaluation: Evaluation) -> Summary:
         for label, name in names.items()
     }
     by_kind = {kind: sum(errors[label, kind] for label in names) for kind in ERRORS}
+    own_places = {name: of_label[label].own_place(place) for label, name in names.items()}
     return {
         "version": __version__,
         "scores": evaluation.scores.as_json(),
         "conf": float(thresholds[place]),
+        "class_conf": {name: float(thresholds[own]) for name, own in own_places.items() if own is not None},
         "thresholds": thresholds.tolist(),
         "all": _described(total, thresholds, place, by_kind),
         "by_class": by_class,
@@ -102,7 +104,7 @@ def _picture(
         "image": _name(evaluation.dataset, image),
         "index": image,
         "errors": errors,
-        "objects": listed(evaluation.objects, diagnosis.objects),
+        "objects": listed(evaluation.matching.objects, diagnosis.objects),
         "detections": listed(detections, diagnosis.detections),
     }
 

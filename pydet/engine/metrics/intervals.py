@@ -1,0 +1,86 @@
+"""How far a score could move on other pictures of the same kind: a bootstrap over the pictures."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pydet.engine.metrics.figures import AVERAGE_PRECISIONS, average_precisions
+from pydet.engine.metrics.matching import Verdicts
+
+_SEED = 0
+# A standard error needs 50 to 200 resamples (Efron and Tibshirani, 1993). Many objects give narrow
+# intervals, which need the fewest.
+_FEWEST_RESAMPLES, _MOST_RESAMPLES = 50, 200
+_RESAMPLED_OBJECTS = 500_000
+
+
+class Estimate(NamedTuple):
+    """A figure, and how sure it is.
+
+    Attributes:
+        value: The figure on the pictures that were scored.
+        interval: The lower and the upper end of its 95% confidence interval.
+        images: The number of pictures that have objects which count for this figure.
+    """
+
+    value: float
+    interval: tuple[float, float]
+    images: int
+
+
+def estimate(value: float, resampled: np.ndarray, images: int, lowest: float) -> Estimate:
+    """Student's interval from the bootstrap's standard error, for a figure from `lowest` to 1.
+
+    The resamples' percentiles would be too narrow for few pictures, and too high for few objects.
+    """
+    if images < 2:
+        return Estimate(value, (lowest, 1.0), images)
+    error = math.sqrt(np.nanmean((resampled - value) ** 2) * images / (images - 1))
+    # Pictures that all happen to agree prove little: one of them might have scored quite otherwise.
+    margin = _students_t(images - 1) * max(error, 1 / images)
+    return Estimate(value, (max(lowest, value - margin), min(1.0, value + margin)), images)
+
+
+def _students_t(degrees: int) -> float:
+    """Its 97.5% quantile, by the first terms of Fisher's series. SciPy takes long to import."""
+    return 1.96 + 2.37 / degrees + 2.82 / degrees**2 + 2.56 / degrees**3
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """The resamples depend only on the dataset, so those of two models are in pairs.
+
+    Attributes:
+        verdicts: Of each class that has objects, by its name.
+    """
+
+    verdicts: Mapping[str, Mapping[str, Verdicts]]
+    images: int
+
+    def resampled(self, name: str, class_name: str | None) -> np.ndarray:
+        """An average precision in each resample, of one class or as the mean of those that it holds."""
+        rows = [self._by_class[one].get(name) for one in self._classes(class_name)]
+        values = np.ma.masked_invalid([row for row in rows if row is not None])
+        return values.mean(axis=0).filled(np.nan)
+
+    def images_with(self, name: str, class_name: str | None) -> int:
+        rules = AVERAGE_PRECISIONS[name]
+        return len(
+            np.unique(np.hstack([self.verdicts[one][rules].wanted for one in self._classes(class_name)]))
+        )
+
+    def _classes(self, class_name: str | None) -> list[str]:
+        return list(self.verdicts) if class_name is None else [class_name]
+
+    @cached_property
+    def _by_class(self) -> dict[str, dict[str, np.ndarray]]:
+        objects = sum(len(own["all"].wanted) for own in self.verdicts.values())
+        count = min(max(_RESAMPLED_OBJECTS // objects, _FEWEST_RESAMPLES), _MOST_RESAMPLES)
+        chances = np.full(self.images, 1 / self.images)
+        draws = np.random.default_rng(_SEED).multinomial(self.images, chances, count)
+        draws = draws.T.astype(np.float32, order="C")
+        return {name: average_precisions(own, draws) for name, own in self.verdicts.items()}
