@@ -22,7 +22,10 @@ DETECTORS = {
 }
 
 # These have no presets, and come only from files.
-_LOADED = {"darknet": "pydet.detectors.yolo.darknet.model:DarknetYOLO"}
+_LOADED = {
+    "darknet": "pydet.detectors.yolo.darknet.model:DarknetYOLO",
+    "yolox": "pydet.detectors.yolo.yolox.model:YOLOX",
+}
 
 REGISTERED: "dict[str, type[Detector]]" = {}
 

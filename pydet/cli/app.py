@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from pydet.cli import anchors, convert, data, demo, export, info, predict, propose, train, val
+from pydet.cli import anchors, convert, data, demo, export, info, models, predict, propose, train, val
 from pydet.errors import InputError
 
 # Plain help, since importing rich would take most of the time that --help needs.
@@ -44,6 +44,7 @@ for command in (
 ):
     app.command()(_checking_the_gpu(command))
 app.command()(convert.convert)
+app.command()(models.models)
 app.command()(info.info)
 
 

@@ -12,6 +12,7 @@ import torch
 
 from pydet.catalogue import DETECTORS, REGISTERED, detector_class
 from pydet.detectors.base import Detector, as_detector
+from pydet.detectors.yolo.grid_detector import GridDetector
 from pydet.engine.training.resuming import started_command
 from pydet.engine.training.run_folder import RunFolder
 from pydet.errors import InputError
@@ -79,7 +80,7 @@ class Recipe:
         return self._of_this_kind(model, self.start).with_settings(self.changes)
 
     def _of_this_kind(self, model: Predictor, path: Path) -> Detector:
-        kind = "yolo" if model.kind == "darknet" else model.kind
+        kind = "yolo" if isinstance(model, GridDetector) else model.kind
         if kind != self.detector:
             raise InputError(f"{path}: is a {kind} model, and not a {self.detector} one")
         return as_detector(model, "trained")

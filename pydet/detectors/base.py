@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from pydet._private_torch import assert_on_device
@@ -88,6 +89,22 @@ class Detector(Predictor):
         """The same network with untrained weights. Nothing is downloaded."""
         arguments = {**config, "pretrained": False}
         return cls(classes, **arguments)
+
+    @classmethod
+    def from_weights(
+        cls, classes: Sequence[str], config: Mapping[str, Any], weights: Mapping[str, Tensor]
+    ) -> "Detector":
+        """For what a file holds. Nothing is allocated until the weights have confirmed the config's sizes."""
+        with torch.device("meta"):
+            expected = cls.from_config(classes, config).state_dict()
+        for name in sorted(weights.keys() | expected.keys()):
+            if name not in weights or name not in expected or weights[name].shape != expected[name].shape:
+                raise InputError(f"its tensor {name} does not match its settings")
+            if not weights[name].isfinite().all():
+                raise InputError(f"its tensor {name} has values that are not finite")
+        model = cls.from_config(classes, config)
+        model.load_state_dict(weights)
+        return model
 
     def class_layers(self) -> dict[str, ClassRows]:
         """The layers whose outputs depend on the classes, by their names in the model."""

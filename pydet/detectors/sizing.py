@@ -22,6 +22,11 @@ class SelfSizing(Detector):
         self.adopt({})
         self.open_settings = frozenset(["tile", "picture_size", *(["size", "crop"] * may_grow)]) - {*given}
 
+    def close_input(self) -> None:
+        """For a model that has had its first training."""
+        self.open_settings = frozenset(["picture_size", "crop"])
+        self.adopt({})
+
     def adopt(self, chosen: Mapping[str, int]) -> None:
         """Takes on what `train` has chosen. Later trainings only stop crops that would cut their objects."""
         settings: Any = replace(self.settings, **chosen)
@@ -33,7 +38,13 @@ class SelfSizing(Detector):
     def from_config(cls, classes: Sequence[str], config: Mapping[str, Any]) -> Detector:
         model = super().from_config(classes, config)
         assert isinstance(model, SelfSizing)
-        model.open_settings = frozenset(["picture_size", *(["crop"] if config.get("crop") else [])])
+        model.close_input()
+        return model
+
+    def with_classes(self, classes: Sequence[str]) -> Detector:
+        model = super().with_classes(classes)
+        assert isinstance(model, SelfSizing)
+        model.open_settings = self.open_settings
         return model
 
     def with_settings(self, changes: Mapping[str, Any]) -> Detector:

@@ -1,8 +1,9 @@
 """How a detector declares its training. The engine runs, saves and resumes the stages in turn."""
 
+import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from torch import Tensor
@@ -32,6 +33,7 @@ class GradientStage:
         epochs: The stage's length when the user gives no budget.
         share: Its part of a budget, relative to the other stages' shares.
         backbone_lr: Scales the rate of the parameters in a module named `backbone`.
+        rates: Scales the rate of other modules, such as new layers, by their dotted names in the model.
         colour: How far brightness, contrast and saturation move, as a fraction. Hue moves a little too.
         validated: Whether the model detects during and after this stage, so that scoring it makes sense.
     """
@@ -47,6 +49,12 @@ class GradientStage:
     backbone_lr: float = 1.0
     validated: bool = True
     colour: float = 0.25
+    rates: Mapping[str, float] = field(default_factory=dict)
+
+    def rate_of(self, parameter: str) -> float:
+        """A parameter's learning rate, as a multiple of `lr`."""
+        factors = [factor for module, factor in self.rates.items() if parameter.startswith(f"{module}.")]
+        return math.prod(factors, start=self.backbone_lr if "backbone" in parameter.split(".") else 1.0)
 
     def turns_in_an_epoch(self, data: TrainingSet) -> int:
         """A picture of which an example shows only a part has several turns."""

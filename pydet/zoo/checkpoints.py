@@ -24,18 +24,19 @@ from pydet.errors import InputError
 from pydet.files import replacing
 from pydet.inference.predictor import Predictor, check_classes
 from pydet.media.likeness import LOOK_BYTES
-from pydet.nn.weight_files import check_not_blank
+from pydet.nn.weight_files import check_not_blank, read_weights
 from pydet.structures.classes import find_classes, listed
 from pydet.text import read_class_names
+from pydet.zoo import from_yolox
 from pydet.zoo.fingerprints import fingerprints_in, pictures_of
 from pydet.zoo.hugging_face_loading import load_hugging_face
 from pydet.zoo.migrations import FORMAT_VERSION, migrated_header, migrated_tensors
-from pydet.zoo.published import MODELS, load_published
+from pydet.zoo.published import MODELS, fetch
 
 _HEADER = "pydet"
 _TRAINING = "training/"
 _OWN_BACKBONE = "module:"
-_TORCHVISION_SUFFIXES = (".pth", ".pt", ".safetensors", "")
+_STATE_DICT_SUFFIXES = (".pth", ".pt", ".safetensors", "")
 _MODEL_SUFFIXES = (".bin", ".cfg", ".ckpt", ".onnx", ".pt", ".pth", ".safetensors", ".weights")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
@@ -69,15 +70,14 @@ def load(
     """Loads a model from a file, or downloads a published one. No code from a file is run.
 
     Args:
-        path: A pydet checkpoint, a darknet `.cfg`, an `.onnx` file that pydet exported, a state dict of
-            torchvision's Faster R-CNN, or the folder of a Hugging Face model. It can also be the name of a
-            model to download: "yolo-fastest", "yolov4-tiny", "yolov4", "fasterrcnn_resnet50_fpn", or
-            "owner/name" on Hugging Face.
+        path: A pydet checkpoint, a darknet `.cfg`, an `.onnx` file that pydet exported, a `.pth` of YOLOX
+            or of torchvision's Faster R-CNN, or the folder of a Hugging Face model. It can also be a model to
+            download: a name that `pydet models` lists, such as "yolox-s", or "owner/name" on Hugging Face.
         classes: New class names, to fine-tune the model on. Classes that the model already has are matched by
             name, and keep their weights. A warning names the model's other classes, which are dropped.
         keep_classes: Keep those other classes too, and add the new ones after them.
         weights: The `.weights` file of a darknet model, if it is not next to the `.cfg`.
-        names: A text file with one class name on each line, for a darknet or torchvision model.
+        names: A text file with one class name on each line, for a darknet, YOLOX or torchvision model.
         norm_eps: The epsilon of the batch norms in a torchvision model, which its file does not store. By
             default it is 0 for frozen batch norms, and otherwise 1e-5.
         backbone: For a checkpoint that was trained with your own backbone, a new module of the same kind.
@@ -212,11 +212,11 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
 
 
 def _load(path: Path, weights: Path | None, names: Path | None, norm_eps: float | None) -> Predictor:
-    if path.suffix.lower() == ".cfg":
-        return load_darknet(path, weights, names)
     is_hugging_face = (path / "config.json").is_file() or _is_hub_name(path)
     if str(path) in MODELS and not path.is_file() and not is_hugging_face:
-        return load_published(str(path), weights, names)
+        path, weights, names = fetch(str(path), weights, names)
+    if path.suffix.lower() == ".cfg":
+        return load_darknet(path, weights, names)
     if weights is not None:
         raise InputError(f"{path}: only a darknet .cfg takes separate weights")
     if is_hugging_face:
@@ -227,21 +227,21 @@ def _load(path: Path, weights: Path | None, names: Path | None, norm_eps: float 
         from pydet.zoo.onnx_file import load_onnx  # It brings ONNX Runtime.
 
         return load_onnx(path)
-    is_name = str(path).startswith("fasterrcnn_") and not path.suffix and not path.exists()
-    if not is_name and (checkpoint := read_checkpoint(path)):
+    if checkpoint := read_checkpoint(path):
         _refuse_names(names, path, "a checkpoint")
         return _build(checkpoint, path)
-    if path.suffix.lower() not in _TORCHVISION_SUFFIXES:
+    if path.suffix.lower() not in _STATE_DICT_SUFFIXES:
         raise InputError(
             f"{path}: not a model that pydet can load; give the .cfg of a darknet model, or a checkpoint"
         )
-
-    from pydet.zoo import from_torchvision  # It brings timm, which darknet's models do without.
-
+    state = {name.removeprefix("module."): value for name, value in read_weights(path).items()}
     classes = read_class_names(names) if names else None
-    return from_torchvision.from_file(
-        from_torchvision.fetch(str(path)) if is_name else path, classes, norm_eps
-    )
+    if from_yolox.is_yolox(state):
+        return from_yolox.from_weights(state, path, classes)
+
+    from pydet.zoo import from_torchvision  # It brings timm, which the other models do without.
+
+    return from_torchvision.from_weights(state, path, classes, norm_eps)
 
 
 def _is_hub_name(path: Path) -> bool:
@@ -276,24 +276,9 @@ def _build(checkpoint: Checkpoint, path: Path, backbone: nn.Module | None = None
     header = checkpoint.header
     config = _with_backbone(header.get("config"), backbone, path)
     try:
-        kind = detector_class(header["detector"])
-        # Nothing is allocated until the tensors have confirmed the sizes in the header.
-        with torch.device("meta"):
-            expected = kind.from_config(header["classes"], config).state_dict()
-        _check_weights(checkpoint.weights, expected)
-        trained_on = checkpoint.trained_on, checkpoint.trained_on_looks
+        model = detector_class(header["detector"]).from_weights(header["classes"], config, checkpoint.weights)
+        model.trained_on, model.trained_on_looks = checkpoint.trained_on, checkpoint.trained_on_looks
     except (ValueError, LookupError, TypeError) as error:
         fault = "not a usable checkpoint" if backbone is None else "it was saved with another backbone"
         raise InputError(f"{path}: {fault}: {error}") from error
-    model = kind.from_config(header["classes"], config)
-    model.load_state_dict(checkpoint.weights)
-    model.trained_on, model.trained_on_looks = trained_on
     return model
-
-
-def _check_weights(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
-    for name in sorted(weights.keys() | expected.keys()):
-        if name not in weights or name not in expected or weights[name].shape != expected[name].shape:
-            raise InputError(f"its tensor {name} does not match its settings")
-        if not weights[name].isfinite().all():
-            raise InputError(f"its tensor {name} has values that are not finite")

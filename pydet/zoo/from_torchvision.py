@@ -11,12 +11,8 @@ from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from pydet.detectors.rcnn.faster import FasterRCNN
 from pydet.errors import InputError
-from pydet.nn.weight_files import read_weights
 
-NAME = "fasterrcnn_resnet50_fpn"
-
-_PUBLISHED = FasterRCNN_ResNet50_FPN_Weights.COCO_V1
-_COCO_SLOTS = _PUBLISHED.meta["categories"]
+_COCO_SLOTS = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
 _UNUSED_SLOT = "N/A"
 _NORM_EPS = 1e-5
 _EPS_MATTERS_BELOW = 100 * _NORM_EPS
@@ -35,24 +31,11 @@ _RENAMINGS = {
 }
 
 
-def fetch(name: str) -> Path:
-    """The file of the published COCO weights, which torchvision fetches once and keeps."""
-    if name != NAME:
-        raise InputError(f"{name}: no such file, and the only torchvision model that pydet fetches is {NAME}")
-    file = Path(torch.hub.get_dir(), "checkpoints", Path(_PUBLISHED.url).name)
-    if not file.exists():
-        try:
-            _PUBLISHED.get_state_dict(check_hash=True, weights_only=True)
-        except (OSError, RuntimeError) as error:
-            raise InputError(
-                f"{name}: could not fetch {_PUBLISHED.url} ({error}); put that file at {file}"
-            ) from error
-    return file
-
-
-def from_file(path: Path, classes: Sequence[str] | None, norm_eps: float | None) -> FasterRCNN:
-    weights = {_renamed(name): value for name, value in read_weights(path).items()}
-    refusal = f"{path}: neither a pydet checkpoint nor the state dict of torchvision's {NAME}"
+def from_weights(
+    weights: Mapping[str, Tensor], path: Path, classes: Sequence[str] | None, norm_eps: float | None
+) -> FasterRCNN:
+    weights = {_renamed(name): value for name, value in weights.items()}
+    refusal = f"{path}: neither a pydet checkpoint nor the weights of YOLOX or of fasterrcnn_resnet50_fpn"
     if "head.classifier.bias" not in weights or weights["head.classifier.bias"].numel() < 2:
         raise InputError(refusal)
     slots = weights["head.classifier.bias"].numel()
@@ -80,7 +63,6 @@ def from_file(path: Path, classes: Sequence[str] | None, norm_eps: float | None)
 
 
 def _renamed(name: str) -> str:
-    name = name.removeprefix("module.")
     for theirs, ours in _RENAMINGS.items():
         name = re.sub(rf"^{theirs}\.", f"{ours}.", name)
     return name

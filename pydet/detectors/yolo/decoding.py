@@ -3,6 +3,7 @@
 A slot is one anchor of one cell. Slots are numbered by row, then column, then anchor.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -32,7 +33,8 @@ class Head:
     exclusive_classes: bool = False
     """YOLOv2 has a softmax over the classes; later versions have a sigmoid for each."""
     centre_range: float = 1.0
-    """YOLOv4 stretches the centre's range about the middle of the cell, so that it can reach the edges."""
+    """YOLOv4 stretches the centre's range about the middle of the cell, so that it can reach the edges.
+    YOLOX's is infinite: it has bx = cx + tx."""
     squashed: bool = False
     """Scaled-YOLOv4 ends its network with the sigmoid, and has bw = pw (2 tw)^2."""
 
@@ -60,7 +62,8 @@ class Head:
         unit = raw if self.squashed else raw.sigmoid()
 
         cell_size = constant([input_size[1] / columns, input_size[0] / rows], raw)
-        offsets = (unit[..., 0:2] - 0.5) * self.centre_range + 0.5
+        is_unbounded = self.centre_range == math.inf
+        offsets = raw[..., 0:2] if is_unbounded else (unit[..., 0:2] - 0.5) * self.centre_range + 0.5
         centres = (cell_corners(rows, columns, raw.device) + offsets) * cell_size
 
         growth = (

@@ -14,15 +14,13 @@ from pydet.detectors.sizing import SelfSizing
 from pydet.detectors.stages import Budget, FitStage, Stage
 from pydet.detectors.yolo.anchors import cluster_anchors
 from pydet.detectors.yolo.decoding import DistributionHead, Head
-from pydet.detectors.yolo.grid_detector import GridDetector
+from pydet.detectors.yolo.grid_detector import GridDetector, InputSettings
 from pydet.detectors.yolo.losses import classic_loss
 from pydet.detectors.yolo.network import Network
 from pydet.errors import InputError
-from pydet.inference.tiles import tile_shape
 from pydet.nn.backbone import Pretrained
 from pydet.nn.losses import Mean
 from pydet.structures import Targets
-from pydet.transforms.augmentation import Augmentation
 from pydet.transforms.resizing import MAX_INPUT_SIDE, InputFormat
 
 _CENTRE_RANGE = 4.0  # In cells: enough for each of the 3 x 3 cells around an object to point at it.
@@ -30,28 +28,21 @@ _CELLS_IN_FIRST_ANCHORS = 4
 
 
 @dataclass(frozen=True)
-class Settings(BackboneSettings):
+class Settings(InputSettings, BackboneSettings):
     """docs/detectors/yolo.md describes each."""
 
-    size: int = 320
-    crop: int = 0
-    tile: int = 0
-    picture_size: int = 0
     strides: tuple[int, ...] = (8, 16, 32)
     anchors: int = 1
     bins: int = 16
     width: int = 48
     depth: int = 1
     classic: bool = False
-    mosaic: float = 0.5
-    zoom: float = 1.3
-    flip: float = 0.5
     lr: float = 3e-3
     backbone_lr: float = 0.15
     epochs: int = 50
 
     def __post_init__(self) -> None:
-        require(self, picture_size=(0, 2**31), anchors=(1, 32), width=(1, 4096), depth=(0, 16), mosaic=(0, 1))
+        require(self, anchors=(1, 32), width=(1, 4096), depth=(0, 16))
         if self.classic and len(self.strides) != 1:
             raise InputError(f"the classic form has a single grid, but strides is {list(self.strides)}")
         if self.bins:
@@ -60,13 +51,7 @@ class Settings(BackboneSettings):
                 raise InputError(
                     "bins is for an anchor-free head, so it cannot go with classic or several anchors"
                 )
-        coarsest = max((1, *self.strides))
-        if not 0 <= self.crop <= MAX_INPUT_SIDE or self.crop % coarsest:
-            raise InputError(
-                f"crop must be 0 or a multiple of {coarsest}, the model's stride, got {self.crop}"
-            )
-        if self.tile:
-            tile_shape(self.tile)
+        self.check_input(max((1, *self.strides)))
 
     def input_format(self) -> InputFormat:
         coarsest = max((1, *self.strides))
@@ -163,16 +148,9 @@ class YOLO(SelfSizing, GridDetector):
 
     def stages(self) -> list[Stage]:
         settings = self.settings
-        examples = Augmentation(
-            self.input_format,
-            self.classes,
-            zoom=settings.zoom,
-            mosaic=settings.mosaic,
-            flip=settings.flip,
-            crop=settings.crop,
-            tile=settings.tile,
+        steps = settings.gradient_stage(
+            settings.augmentation(self.input_format, self.classes), self.loss_terms
         )
-        steps = settings.gradient_stage(examples, self.loss_terms)
         return [steps] if settings.bins else [FitStage("anchors", self._fit_anchors), steps]
 
     def _fit_anchors(self, data: TrainingSet, budget: Budget) -> None:

@@ -162,8 +162,8 @@ def _groups(
     """Biases and norms do not decay."""
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in parameters.items():
-        factor = stage.backbone_lr if "backbone" in name.split(".") else 1.0
-        groups.setdefault((lr * factor, stage.weight_decay * (parameter.ndim > 1)), []).append(parameter)
+        key = lr * stage.rate_of(name), stage.weight_decay * (parameter.ndim > 1)
+        groups.setdefault(key, []).append(parameter)
     return [
         {"params": members, "peak_lr": peak, "weight_decay": decay}
         for (peak, decay), members in groups.items()
