@@ -6,7 +6,20 @@ from typing import Any
 
 import typer
 
-from pydet.cli import anchors, convert, data, demo, export, info, models, predict, propose, train, val
+from pydet.cli import (
+    anchors,
+    compare,
+    convert,
+    data,
+    demo,
+    export,
+    info,
+    models,
+    predict,
+    propose,
+    train,
+    val,
+)
 from pydet.errors import InputError
 
 # Plain help, since importing rich would take most of the time that --help needs.
@@ -37,6 +50,7 @@ for command in (
     predict.predict,
     train.train,
     val.val,
+    compare.compare,
     export.export,
     data.data,
     anchors.anchors,

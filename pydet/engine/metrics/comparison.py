@@ -137,8 +137,8 @@ def compared(first: Scores, second: Scores) -> Comparison:
 
     def difference(class_name: str | None) -> tuple[float, tuple[float, float]]:
         before, after = (scores.estimate("ap", class_name) for scores in (first, second))
-        resampled = second.bootstrap.resampled("ap", class_name) - first.bootstrap.resampled("ap", class_name)
-        return estimate(after.value - before.value, resampled, before.images, lowest=-1.0)[:2]
+        moves = second.bootstrap.deviations("ap", class_name) - first.bootstrap.deviations("ap", class_name)
+        return estimate(after.value - before.value, moves, before.images, lowest=-1.0)[:2]
 
     by_class = {name: Difference(*difference(name)) for name in first.by_class if name in second.by_class}
     return Comparison(*difference(None), by_class, first, second)

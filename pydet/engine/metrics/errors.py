@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pydet.engine.metrics.matching import FOREGROUND_IOU, UNMATCHED, assign, by_preference
-from pydet.engine.metrics.overlaps import overlapping
+from pydet.engine.metrics.overlaps import coco_iou, overlapping
 from pydet.engine.metrics.records import is_ignored
 
 BACKGROUND_IOU = 0.1
@@ -40,7 +40,7 @@ def diagnose(objects: np.ndarray, detections: np.ndarray, matches: np.ndarray) -
     fates[ignored] = "ignored"
 
     unmatched = np.flatnonzero(~is_matched)
-    pairs = overlapping(objects, detections[unmatched], BACKGROUND_IOU)
+    (pairs,) = overlapping(objects, detections[unmatched], BACKGROUND_IOU, coco_iou)
     pairs = pairs._replace(detection=unmatched[pairs.detection]).select(~objects["crowd"][pairs.object])
     same_class = detections["label"][pairs.detection] == objects["label"][pairs.object]
     own, other = pairs.select(same_class).nearest(), pairs.select(~same_class).nearest()

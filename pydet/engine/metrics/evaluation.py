@@ -1,10 +1,10 @@
 """Scores a detector on labelled pictures."""
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,10 +30,12 @@ from pydet.structures import Sample
 from pydet.structures.classes import match_classes
 
 
-class _Outcome(NamedTuple):
-    """All that scoring needs of one picture."""
+_PICTURES_AT_ONCE = 16  # Each call of a model has a cost of its own.
 
-    image: int
+
+class _Outcome(NamedTuple):
+    """All that scoring needs of some pictures."""
+
     objects: np.ndarray
     detections: np.ndarray
     measured: list[tuple[str, float]]
@@ -128,28 +130,21 @@ def evaluate_as_given(
     labels, names = _common_labels(model.classes, dataset.classes)
 
     outcomes, share = [], range(processes.rank(), len(dataset), processes.count())
-    stream = decoded_ahead((repeatable(dataset, image) for image in share), decoders_for(model.device), batch)
-    for start in range(0, len(share), batch):
-        images = share[start : start + batch]
-        samples = [_with_labels(sample, labels) for sample in islice(stream, len(images))]
-        known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
-        detected = model.predict_samples(known, conf=conf, batch=batch, **limits)
-        for image, sample, seen, found in zip(images, samples, known, detected, strict=True):
-            own = model.measure(seen, found.to("cpu"))
-            measured = [(name, float(value)) for name, values in own.items() for value in values]
-            outcomes.append(
-                _Outcome(image, object_rows(image, sample), detection_rows(image, found), measured)
-            )
+    stream: Iterator[Sample] = (repeatable(dataset, image) for image in share)
+    if decoders := decoders_for(model.device):
+        stream = decoded_ahead(stream, decoders, batch)
+    length = batch * math.ceil(_PICTURES_AT_ONCE / batch)
+    for start in range(0, len(share), length):
+        images = share[start : start + length]
+        samples = list(islice(stream, len(images)))
+        outcomes.append(_outcome(model, images, samples, labels, conf=conf, batch=batch, **limits))
         if progress is not None:
-            progress(len(outcomes) / len(share))
+            progress((start + len(images)) / len(share))
 
-    # In the dataset's order, which breaks ties between scores.
-    outcomes = sorted(chain(*processes.from_all(outcomes)), key=attrgetter("image"))
-    objects = np.concatenate([outcome.objects for outcome in outcomes])
-    detections = np.concatenate([outcome.detections for outcome in outcomes])
-    measured = [pair for outcome in outcomes for pair in outcome.measured]
+    all_objects, all_detections, measured = zip(*chain(*processes.from_all(outcomes)), strict=True)
+    objects, detections = _in_order(all_objects), _in_order(all_detections)
     matching = match(objects, detections, names if model.finds_boxes else ())
-    scores = score(matching, names, len(outcomes), measured)
+    scores = score(matching, names, len(dataset), chain(*measured))
     scores = replace(scores, split=dataset.split, left_out=left_out)
     return Evaluation(scores, dataset, matching, names, conf)
 
@@ -166,5 +161,25 @@ def _common_labels(
     return torch.tensor(labels), names
 
 
-def _with_labels(sample: Sample, labels: torch.Tensor) -> Sample:
-    return replace(sample, labels=labels[sample.labels])
+def _outcome(
+    model: Predictor, images: Sequence[int], samples: Sequence[Sample], labels: torch.Tensor, **options: Any
+) -> _Outcome:
+    """`labels` has the common label for each class of the dataset."""
+    known = samples
+    if labels.tolist() != list(range(len(model.classes))):
+        samples = [replace(sample, labels=labels[sample.labels]) for sample in samples]
+        known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
+    results = [found if found.boxes.is_cpu else found.to("cpu") for found in model.predict_samples(known, **options)]
+    measured = [
+        (name, float(value))
+        for sample, found in zip(known, results, strict=True)
+        for name, values in model.measure(sample, found).items()
+        for value in values
+    ]
+    return _Outcome(object_rows(images, samples), detection_rows(images, results), measured)
+
+
+def _in_order(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The dataset's order breaks ties between scores, however many processes there are."""
+    rows = np.concatenate(parts)
+    return rows.take(np.argsort(rows["image"], kind="stable"))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pydet.engine.metrics.matching import CORRECT, IOUS, MOST_DETECTIONS, Verdicts
-from pydet.engine.metrics.precision import Curve, envelopes
+from pydet.engine.metrics.matching import CORRECT, IOUS, MOST_DETECTIONS, SIZES, Verdicts
+from pydet.engine.metrics.precision import Curve, Envelope, envelope
 
 COCO_FIGURES = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
@@ -28,28 +28,29 @@ _VOC_RECALLS = np.arange(11) / 10
 
 def class_figures(verdicts: Mapping[str, Verdicts], images: int) -> tuple[dict[str, float], Curve]:
     """The class must have an object that counts. The figures of a size that no object has are left out."""
-    each_once, everything = np.ones((images, 1)), verdicts["all"]
-    figures = {name: float(values[0]) for name, values in average_precisions(verdicts, each_once).items()}
-    figures |= {f"ar{limit}": _average_recall(everything, limit) for limit in (1, 10, MOST_DETECTIONS)}
-    figures |= {f"ar_{size}": _average_recall(verdicts[size]) for size in _SIZES if f"ap_{size}" in figures}
-    curve = next(envelopes(everything, each_once)).curve(_COCO_RECALLS)
-    return {name: figures[name] for name in FIGURES if name in figures}, curve
+    curves = envelopes(verdicts, np.ones((images, 1)))
+    figures = {name: float(values[0]) for name, values in average_precisions(curves).items()}
+    figures |= {f"ar{limit}": _average_recall(verdicts["all"], limit) for limit in (1, 10, MOST_DETECTIONS)}
+    figures |= {f"ar_{size}": _average_recall(verdicts[size]) for size in _SIZES if size in curves}
+    return {name: figures[name] for name in FIGURES if name in figures}, curves["all"].curve(_COCO_RECALLS)
 
 
-def average_precisions(verdicts: Mapping[str, Verdicts], draws: np.ndarray) -> dict[str, np.ndarray]:
-    """Each as [R] for the resamples `draws` [pictures,R]. It is NaN for a resample without such objects."""
+def envelopes(
+    verdicts: Mapping[str, Verdicts], draws: np.ndarray, most_points: int | None = None
+) -> dict[str, Envelope]:
+    return {name: envelope(own, draws, most_points) for name, own in verdicts.items() if len(own.wanted)}
 
-    def by_iou(size: str) -> list[np.ndarray]:
-        return [one.mean_at(_COCO_RECALLS) for one in envelopes(verdicts[size], draws)]
 
-    coco, (voc,) = by_iou("all"), envelopes(verdicts["voc"], draws)
+def average_precisions(curves: Mapping[str, Envelope]) -> dict[str, np.ndarray]:
+    """Each as [R], with one value for each resample."""
+    by_iou = {size: curves[size].mean_at(_COCO_RECALLS) for size in SIZES if size in curves}
     return {
-        "ap": np.mean(coco, axis=0),
-        "ap50": coco[0],
-        "ap75": coco[IOUS.index(0.75)],
-        **{f"ap_{size}": np.mean(by_iou(size), axis=0) for size in _SIZES if len(verdicts[size].wanted)},
-        "voc_ap": voc.area(),
-        "voc_ap11": voc.mean_at(_VOC_RECALLS),
+        "ap": by_iou["all"].mean(axis=0),
+        "ap50": by_iou["all"][0],
+        "ap75": by_iou["all"][IOUS.index(0.75)],
+        **{f"ap_{size}": by_iou[size].mean(axis=0) for size in _SIZES if size in curves},
+        "voc_ap": curves["voc"].area()[0],
+        "voc_ap11": curves["voc"].mean_at(_VOC_RECALLS)[0],
     }
 
 

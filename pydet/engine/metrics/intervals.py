@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydet.engine.metrics.figures import AVERAGE_PRECISIONS, average_precisions
+from pydet.engine.metrics.figures import AVERAGE_PRECISIONS, average_precisions, envelopes
 from pydet.engine.metrics.matching import Verdicts
 
 _SEED = 0
-# A standard error needs 50 to 200 resamples (Efron and Tibshirani, 1993). Many objects give narrow
-# intervals, which need the fewest.
-_FEWEST_RESAMPLES, _MOST_RESAMPLES = 50, 200
-_RESAMPLED_OBJECTS = 500_000
+_RESAMPLES = 100  # A standard error needs far fewer than percentiles do.
+_POINTS = 32  # A coarse curve moves from one resample to the next as the whole curve does.
 
 
 class Estimate(NamedTuple):
@@ -32,14 +30,14 @@ class Estimate(NamedTuple):
     images: int
 
 
-def estimate(value: float, resampled: np.ndarray, images: int, lowest: float) -> Estimate:
+def estimate(value: float, deviations: np.ndarray, images: int, lowest: float) -> Estimate:
     """Student's interval from the bootstrap's standard error, for a figure from `lowest` to 1.
 
     The resamples' percentiles would be too narrow for few pictures, and too high for few objects.
     """
     if images < 2:
         return Estimate(value, (lowest, 1.0), images)
-    error = math.sqrt(np.nanmean((resampled - value) ** 2) * images / (images - 1))
+    error = math.sqrt(np.nanmean(deviations**2) * images / (images - 1))
     # Pictures that all happen to agree prove little: one of them might have scored quite otherwise.
     margin = _students_t(images - 1) * max(error, 1 / images)
     return Estimate(value, (max(lowest, value - margin), min(1.0, value + margin)), images)
@@ -61,11 +59,12 @@ class Bootstrap:
     verdicts: Mapping[str, Mapping[str, Verdicts]]
     images: int
 
-    def resampled(self, name: str, class_name: str | None) -> np.ndarray:
-        """An average precision in each resample, of one class or as the mean of those that it holds."""
-        rows = [self._by_class[one].get(name) for one in self._classes(class_name)]
-        values = np.ma.masked_invalid([row for row in rows if row is not None])
-        return values.mean(axis=0).filled(np.nan)
+    def deviations(self, name: str, class_name: str | None) -> np.ndarray:
+        """How far an average precision moves in each resample, of one class or of the mean over those in it."""
+        values = np.array([own[name] for one in self._classes(class_name) if name in (own := self._by_class[one])])
+        with np.errstate(invalid="ignore"):
+            means = np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0)
+        return means[1:] - means[0]
 
     def images_with(self, name: str, class_name: str | None) -> int:
         rules = AVERAGE_PRECISIONS[name]
@@ -78,9 +77,8 @@ class Bootstrap:
 
     @cached_property
     def _by_class(self) -> dict[str, dict[str, np.ndarray]]:
-        objects = sum(len(own["all"].wanted) for own in self.verdicts.values())
-        count = min(max(_RESAMPLED_OBJECTS // objects, _FEWEST_RESAMPLES), _MOST_RESAMPLES)
+        """The first resample is the dataset itself."""
         chances = np.full(self.images, 1 / self.images)
-        draws = np.random.default_rng(_SEED).multinomial(self.images, chances, count)
-        draws = draws.T.astype(np.float32, order="C")
-        return {name: average_precisions(own, draws) for name, own in self.verdicts.items()}
+        draws = np.ones((self.images, 1 + _RESAMPLES), np.float32)
+        draws[:, 1:] = np.random.default_rng(_SEED).multinomial(self.images, chances, _RESAMPLES).T
+        return {name: average_precisions(envelopes(own, draws, _POINTS)) for name, own in self.verdicts.items()}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydet.engine.metrics.overlaps import Pairs, overlapping, voc_iou
+from pydet.engine.metrics.overlaps import Pairs, coco_iou, overlapping, voc_iou
 from pydet.engine.metrics.records import box_areas, group_by, is_ignored
 
 FOREGROUND_IOU = 0.5
@@ -57,8 +57,9 @@ def match(objects: np.ndarray, detections: np.ndarray, labels: Iterable[int]) ->
         columns, rows = objects_of[label], detections_of[label]
         rows = rows[np.argsort(-detections["score"][rows], kind="stable")]
         truth, ranked = objects.take(columns), detections.take(rows)
-        coco, found = _by_coco(truth, ranked, len(ranked) if is_crowded else MOST_DETECTIONS)
-        voc = coco["all"]._replace(outcomes=_voc_outcomes(truth, ranked)[None])
+        coco_pairs, voc_pairs = overlapping(truth, ranked, FOREGROUND_IOU, coco_iou, voc_iou)
+        coco, found = _by_coco(truth, ranked, coco_pairs, len(ranked) if is_crowded else MOST_DETECTIONS)
+        voc = coco["all"]._replace(outcomes=_voc_outcomes(truth, ranked, voc_pairs)[None])
         verdicts[label] = coco | {"voc": voc}
         partners[rows[found.detection]] = columns[found.object]
     return Matching(objects, detections, partners, verdicts)
@@ -93,9 +94,9 @@ def by_preference(pairs: Pairs, scores: np.ndarray) -> Pairs:
     return pairs.select(np.lexsort((-pairs.object, -pairs.iou, pairs.detection, -scores[pairs.detection])))
 
 
-def _by_coco(objects: np.ndarray, ranked: np.ndarray, limit: int) -> tuple[dict[str, Verdicts], Pairs]:
+def _by_coco(objects: np.ndarray, ranked: np.ndarray, candidates: Pairs, limit: int) -> tuple[dict[str, Verdicts], Pairs]:
     """The verdicts by size, and the pairs that are joined at IoU 0.5, without the `limit` for a picture."""
-    candidates = by_preference(overlapping(objects, ranked, FOREGROUND_IOU), ranked["score"])
+    candidates = by_preference(candidates, ranked["score"])
     images, areas = ranked["image"].copy(), box_areas(ranked)
     verdicts, found, ranks = {}, {}, _earlier_alike(images)
     for size, (least, most) in SIZES.items():
@@ -113,9 +114,9 @@ def _by_coco(objects: np.ndarray, ranked: np.ndarray, limit: int) -> tuple[dict[
     return verdicts, found["all"]
 
 
-def _voc_outcomes(objects: np.ndarray, ranked: np.ndarray) -> np.ndarray:
+def _voc_outcomes(objects: np.ndarray, ranked: np.ndarray, candidates: Pairs) -> np.ndarray:
     """A detection claims the object that it overlaps most, free or not. Only the first claim is correct."""
-    claims = overlapping(objects, ranked, FOREGROUND_IOU, voc_iou).nearest()
+    claims = candidates.nearest()
     outcomes = np.full(len(ranked), WRONG)
     outcomes[claims.detection[_earlier_alike(claims.object) == 0]] = CORRECT
     outcomes[claims.detection[is_ignored(objects)[claims.object]]] = IGNORED

@@ -9,6 +9,8 @@ import torch
 from pydet import ops
 from pydet.engine.metrics.records import stated_boxes
 
+_Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 _PAIRS_AT_ONCE = 2**17
 _WIDEST_PICTURE = 2**20
 
@@ -45,17 +47,16 @@ def voc_iou(objects: np.ndarray, detections: np.ndarray) -> np.ndarray:
 
 
 def overlapping(
-    objects: np.ndarray,
-    detections: np.ndarray,
-    least: float,
-    measure: Callable[[np.ndarray, np.ndarray], np.ndarray] = coco_iou,
-) -> Pairs:
-    """The pairs in one picture that have an IoU of `least` or more, whatever their classes."""
-    parts = []
+    objects: np.ndarray, detections: np.ndarray, least: float, *measures: _Measure
+) -> list[Pairs]:
+    """For each measure, the pairs in one picture with an IoU of `least` or more, whatever their classes."""
+    parts: list[list[Pairs]] = [[] for _ in measures]
     for rows, columns in _touching(objects, detections):
-        pairs = Pairs(rows, columns, measure(objects.take(columns), detections.take(rows)))
-        parts.append(pairs.select(pairs.iou >= least))
-    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+        truth, found = objects.take(columns), detections.take(rows)
+        for measure, own in zip(measures, parts, strict=True):
+            iou = measure(truth, found)
+            own.append(Pairs(rows, columns, iou).select(iou >= least))
+    return [Pairs(*map(np.concatenate, zip(*own, strict=True))) for own in parts]
 
 
 def _touching(objects: np.ndarray, detections: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,13 +1,12 @@
 """Precision-recall curves and the area under them, for many resamples of the pictures at once."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn.functional import embedding_bag
 
-from pydet.engine.metrics.matching import CORRECT, IGNORED, WRONG, Verdicts
+from pydet.engine.metrics.matching import CORRECT, WRONG, Verdicts
 
 
 class Curve(NamedTuple):
@@ -23,9 +22,10 @@ class Curve(NamedTuple):
 
 
 class Envelope(NamedTuple):
-    """The recall at each of K correct detections, and the best precision from there on, in R resamples.
+    """The recall at K points of a curve, and the best precision from there on.
 
-    Both are [R,K]. `has_objects` [R] is False for a resample whose average precision is NaN.
+    Both are [T,K,R], for T thresholds of IoU and R resamples. A resample that lacks objects, as
+    `has_objects` [R] tells, has NaN as its average precision.
     """
 
     recall: np.ndarray
@@ -33,37 +33,48 @@ class Envelope(NamedTuple):
     has_objects: np.ndarray
 
     def area(self) -> np.ndarray:
-        """Average precision with all-point interpolation, [R]."""
+        """Average precision with all-point interpolation, [T,R]."""
         return self._integral(self.recall)
 
     def mean_at(self, recalls: np.ndarray) -> np.ndarray:
-        """Average precision as the mean at these recalls, [R]."""
-        return self._integral(np.searchsorted(recalls, self.recall, "right")) / len(recalls)
+        """Average precision as the mean at these evenly spaced recalls from 0 to 1, [T,R]."""
+        nearest = np.rint(self.recall * (len(recalls) - 1))
+        reached = nearest + (self.recall >= recalls.take(nearest.astype(np.intp)))
+        return self._integral(reached) / len(recalls)
 
     def curve(self, recalls: np.ndarray) -> Curve:
-        """Of the first resample."""
-        return Curve(recalls, np.append(self.precision[0], 0)[np.searchsorted(self.recall[0], recalls)])
+        """Of the first threshold and resample."""
+        places = np.searchsorted(self.recall[0, :, 0], recalls)
+        return Curve(recalls, np.append(self.precision[0, :, 0], 0)[places])
 
     def _integral(self, progress: np.ndarray) -> np.ndarray:
         steps = progress.copy()
         steps[:, 1:] -= progress[:, :-1]
-        return np.where(self.has_objects, (steps * self.precision).sum(axis=1), np.nan)
+        return np.where(self.has_objects, np.einsum("tkr,tkr->tr", steps, self.precision), np.nan)
 
 
-def envelopes(verdicts: Verdicts, draws: np.ndarray) -> Iterator[Envelope]:
-    """One for each IoU threshold. `draws` [pictures,R] says how often each resample holds each picture."""
-    outcomes, images, wanted = verdicts
-    # Most detections are wrong at every threshold, so they are summed only once.
-    is_wrong = (outcomes == WRONG).all(axis=0)
-    wrong, others = np.flatnonzero(is_wrong), np.flatnonzero(~is_wrong & (outcomes != IGNORED).any(axis=0))
-    starts = np.append(0, np.searchsorted(wrong, others))
-    sums = embedding_bag(*map(torch.from_numpy, (images[wrong], draws, starts)), mode="sum")
-    wrong_before, copies = sums.numpy()[:-1].T.copy(), draws[images[others]].T.copy()
-    objects = draws[wanted].sum(axis=0)
-    for outcome in outcomes[:, others]:
-        hits = np.flatnonzero(outcome == CORRECT)
-        correct = copies.take(hits, axis=1).cumsum(axis=1)
-        judged = (wrong_before + copies * (outcome != IGNORED)).cumsum(axis=1).take(hits, axis=1)
-        precision = correct / np.maximum(judged, 1)
-        best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-        yield Envelope(correct / np.maximum(objects, 1)[:, None], best, objects > 0)
+def envelope(verdicts: Verdicts, draws: np.ndarray, most_points: int | None = None) -> Envelope:
+    """The curve has a point for each correct detection, unless these are more than `most_points`.
+
+    Args:
+        draws: How often each resample holds each picture, [pictures,R].
+    """
+    is_correct, is_wrong = verdicts.outcomes == CORRECT, verdicts.outcomes == WRONG
+    ends = 1 + np.flatnonzero(is_correct.any(axis=0))
+    if most_points and len(ends) > most_points:
+        ends = ends[np.arange(1, most_points + 1) * len(ends) // most_points - 1]
+
+    def between_points(chosen: np.ndarray) -> np.ndarray:
+        """How many of the detections [T,D] each resample holds, from each point to the next."""
+        places, length = np.flatnonzero(chosen), chosen.shape[1]
+        starts = np.searchsorted(places, length * np.arange(len(chosen))[:, None] + np.append(0, ends))
+        arguments = verdicts.images[places % length], draws, starts.ravel()
+        sums = embedding_bag(*map(torch.from_numpy, arguments), mode="sum")
+        return sums.numpy().reshape(*starts.shape, -1)[:, :-1]
+
+    always_wrong = is_wrong.all(axis=0, keepdims=True)  # Most are, and they need only one sum.
+    correct = between_points(is_correct).cumsum(axis=1)
+    wrong = (between_points(always_wrong) + between_points(is_wrong & ~always_wrong)).cumsum(axis=1)
+    precision, objects = correct / np.maximum(correct + wrong, 1), draws[verdicts.wanted].sum(axis=0)
+    best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+    return Envelope(correct / np.maximum(objects, 1), best, objects > 0)

@@ -1,8 +1,10 @@
 """Objects and detections as rows of NumPy tables, which are compact, and easy to join, filter and send."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import torch
 
 from pydet.structures import Detections, Sample
 
@@ -14,22 +16,24 @@ DETECTION = np.dtype([*_PLACE, ("score", np.float64)])
 _DECIMALS = 3
 
 
-def object_rows(image: int, sample: Sample) -> np.ndarray:
-    rows = _rows(OBJECT, image, sample)
-    rows["area"] = box_areas(rows) if sample.areas is None else sample.areas.numpy(force=True)
-    rows["difficult"] = sample.difficult.numpy(force=True)
-    rows["crowd"] = sample.crowd.numpy(force=True)
+def object_rows(images: Sequence[int], samples: Sequence[Sample]) -> np.ndarray:
+    rows = _rows(OBJECT, images, samples)
+    rows["difficult"], rows["crowd"] = _joined(samples, "difficult"), _joined(samples, "crowd")
+    rows["area"] = box_areas(rows)
+    if with_areas := {image: one for image, one in zip(images, samples, strict=True) if one.areas is not None}:
+        rows["area"][np.isin(rows["image"], list(with_areas))] = _joined(with_areas.values(), "areas")
     return rows
 
 
-def detection_rows(image: int, found: Detections) -> np.ndarray:
-    rows = _rows(DETECTION, image, found)
-    rows["score"] = found.scores.cpu().double().numpy(force=True)
+def detection_rows(images: Sequence[int], results: Sequence[Detections]) -> np.ndarray:
+    rows = _rows(DETECTION, images, results)
+    rows["score"] = _joined(results, "scores")
     return rows
 
 
 def box_areas(rows: np.ndarray) -> np.ndarray:
-    return (rows["box"][:, 2:] - rows["box"][:, :2]).prod(axis=1)
+    x1, y1, x2, y2 = rows["box"].T
+    return (x2 - x1) * (y2 - y1)
 
 
 def stated_boxes(rows: np.ndarray) -> np.ndarray:
@@ -50,9 +54,13 @@ def group_by(rows: np.ndarray, column: str) -> dict[int, np.ndarray]:
     return defaultdict(lambda: order[:0], zip(values.tolist(), np.split(order, starts)[1:], strict=True))
 
 
-def _rows(dtype: np.dtype, image: int, source: Sample | Detections) -> np.ndarray:
-    rows = np.zeros(len(source.boxes), dtype)
-    rows["image"] = image
-    rows["label"] = source.labels.numpy(force=True)
-    rows["box"] = source.boxes.cpu().double().numpy(force=True)
+def _rows(dtype: np.dtype, images: Sequence[int], sources: Sequence[Sample | Detections]) -> np.ndarray:
+    counts = [source.boxes.shape[0] for source in sources]
+    rows = np.zeros(sum(counts), dtype)
+    rows["image"] = np.repeat(images, counts)
+    rows["label"], rows["box"] = _joined(sources, "labels"), _joined(sources, "boxes")
     return rows
+
+
+def _joined(sources: Iterable[Sample | Detections], field: str) -> np.ndarray:
+    return torch.cat([getattr(source, field).cpu() for source in sources]).double().numpy(force=True)

@@ -67,7 +67,7 @@ class Scores(Mapping[str, float]):
         """
         value = self[name] if class_name is None else self.by_class[class_name][name]
         images = self.bootstrap.images_with(name, class_name)
-        return estimate(value, self.bootstrap.resampled(name, class_name), images, lowest=0.0)
+        return estimate(value, self.bootstrap.deviations(name, class_name), images, lowest=0.0)
 
     def as_json(self) -> dict[str, Any]:
         """Returns everything except the curves as a dict for JSON. An undefined AP or AR is None."""

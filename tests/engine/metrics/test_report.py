@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import random
+import shlex
 from collections import Counter
 from html.parser import HTMLParser
 from pathlib import Path
@@ -248,6 +249,26 @@ def test_a_perfect_model_and_one_that_finds_nothing(report):
     assert (summary["conf"], summary["all"]["best"], summary["all"]["errors"]["missed"]) == (0.25, None, 1)
     summary, _ = report(({}, [[*square(0), 0.9, 0]]), classes=["cat"])
     assert (summary["all"]["recall"], summary["all"]["errors"]["background"]) == (None, 1)
+
+
+@pytest.mark.parametrize(("cats", "advice"), [(49, {}), (50, {"tom's cat": 0.25})])
+def test_a_class_gets_its_own_threshold_only_with_enough_objects(report, cats, advice):
+    """Cats score 0.3 and false cats 0.2. Dogs score 0.9 and false dogs 0.7, which sets the common one."""
+    labels = [CAT] * cats + [DOG] * 200
+    boxes = [square(20 * place) for place in range(len(labels))]
+    rows = [
+        [*square(20 * place, shift), scores[label], label]
+        for place, label in enumerate(labels)
+        for shift, scores in [(0, (0.3, 0.9)), (9, (0.2, 0.7))]
+    ]
+    summary, page = report(({"boxes": boxes, "labels": labels}, rows), classes=("tom's cat", "dog"))
+    assert (summary["conf"], summary["class_conf"]) == (0.8, advice)
+    assert ("In Python" in page.texts) == bool(advice)
+    if advice:
+        shell, python = (page.texts[page.texts.index(title) + 1] for title in ("In the shell", "In Python"))
+        assert shlex.split(shell) == ["--conf", "0.8", "--conf", "tom's cat=0.25"]
+        pasted = eval(f"dict({python})", {"model": Replay(["dog", "tom's cat"], {})})
+        assert pasted == {"conf": {"dog": 0.8, **advice}}
 
 
 def test_only_the_datasets_classes_are_judged(report):

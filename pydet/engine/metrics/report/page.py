@@ -2,6 +2,7 @@
 
 import base64
 import io
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from pydet.data.sequences import repeatable
 from pydet.engine.metrics.records import object_rows
 from pydet.engine.metrics.report.summary import Summary
 from pydet.engine.metrics.scores import Evaluation
+from pydet.engine.metrics.thresholds import LEAST_OBJECTS
 from pydet.errors import InputError, printable
 from pydet.media.images import read_reduced
 
@@ -51,10 +53,22 @@ def render(summary: Summary, evaluation: Evaluation, title: str) -> str:
         summary,
         title=title,
         classes=sorted(classes, key=lambda pair: pair[1]["correct"] - pair[1]["objects"] - pair[1]["wrong"]),
+        least_objects=LEAST_OBJECTS,
+        pasteable=_pasteable(summary["conf"], summary["class_conf"]),
         matrix=_matrix(summary),
         confused=[cell for cell in summary["confusion"] if len(_classes_of(cell)) == 2],
         photos=[_photo(evaluation, picture["index"]) for picture in summary["worst"]],
     )
+
+
+def _pasteable(conf: float, class_conf: dict[str, float]) -> dict[str, str]:
+    """The advised thresholds as options of `predict` and `export`, if any class has its own."""
+    values = [str(conf), *(f"{name}={own}" for name, own in class_conf.items())]
+    forms = {
+        "In the shell": " ".join(f"--conf {shlex.quote(value)}" for value in values),
+        "In Python": f"conf=dict.fromkeys(model.classes, {conf}) | {class_conf!r}",
+    }
+    return forms if class_conf else {}
 
 
 def _corners(values: Sequence[float | None], thresholds: Sequence[float]) -> list[tuple[float, float]]:
@@ -94,7 +108,7 @@ def _photo(evaluation: Evaluation, index: int) -> Photo | None:
     sample = repeatable(evaluation.dataset, index)
     objects = evaluation.matching.objects
     scored = objects[objects["image"] == index]
-    if not np.array_equal(object_rows(index, sample)["box"], scored["box"]):
+    if not np.array_equal(object_rows([index], [sample])["box"], scored["box"]):
         return None
     try:
         image, size = read_reduced(sample.image, _PICTURE_SIDE)
