@@ -129,11 +129,12 @@ def evaluate_as_given(
         raise InputError("there are no pictures to score")
     labels, names = _common_labels(model.classes, dataset.classes)
 
-    outcomes, share = [], range(processes.rank(), len(dataset), processes.count())
+    # Each process takes one stretch, so the rows come in the dataset's order, which breaks ties of scores.
+    share = np.array_split(np.arange(len(dataset)), processes.count())[processes.rank()].tolist()
     stream: Iterator[Sample] = (repeatable(dataset, image) for image in share)
     if decoders := decoders_for(model.device):
         stream = decoded_ahead(stream, decoders, batch)
-    length = batch * math.ceil(_PICTURES_AT_ONCE / batch)
+    outcomes, length = [], batch * math.ceil(_PICTURES_AT_ONCE / batch)
     for start in range(0, len(share), length):
         images = share[start : start + length]
         samples = list(islice(stream, len(images)))
@@ -141,9 +142,8 @@ def evaluate_as_given(
         if progress is not None:
             progress((start + len(images)) / len(share))
 
-    all_objects, all_detections, measured = zip(*chain(*processes.from_all(outcomes)), strict=True)
-    objects, detections = _in_order(all_objects), _in_order(all_detections)
-    matching = match(objects, detections, names if model.finds_boxes else ())
+    objects, detections, measured = zip(*chain(*processes.from_all(outcomes)), strict=True)
+    matching = match(np.concatenate(objects), np.concatenate(detections), names if model.finds_boxes else ())
     scores = score(matching, names, len(dataset), chain(*measured))
     scores = replace(scores, split=dataset.split, left_out=left_out)
     return Evaluation(scores, dataset, matching, names, conf)
@@ -177,9 +177,3 @@ def _outcome(
         for value in values
     ]
     return _Outcome(object_rows(images, samples), detection_rows(images, results), measured)
-
-
-def _in_order(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """The dataset's order breaks ties between scores, however many processes there are."""
-    rows = np.concatenate(parts)
-    return rows.take(np.argsort(rows["image"], kind="stable"))

@@ -67,10 +67,8 @@ class Bootstrap:
         return means[1:] - means[0]
 
     def images_with(self, name: str, class_name: str | None) -> int:
-        rules = AVERAGE_PRECISIONS[name]
-        return len(
-            np.unique(np.hstack([self.verdicts[one][rules].wanted for one in self._classes(class_name)]))
-        )
+        wanted = [self.verdicts[one][AVERAGE_PRECISIONS[name]].wanted for one in self._classes(class_name)]
+        return int(np.count_nonzero(np.bincount(np.concatenate(wanted))))
 
     def _classes(self, class_name: str | None) -> list[str]:
         return list(self.verdicts) if class_name is None else [class_name]
@@ -78,7 +76,7 @@ class Bootstrap:
     @cached_property
     def _by_class(self) -> dict[str, dict[str, np.ndarray]]:
         """The first resample is the dataset itself."""
-        chances = np.full(self.images, 1 / self.images)
-        draws = np.ones((self.images, 1 + _RESAMPLES), np.float32)
-        draws[:, 1:] = np.random.default_rng(_SEED).multinomial(self.images, chances, _RESAMPLES).T
+        random, draws = np.random.default_rng(_SEED), np.ones((self.images, 1 + _RESAMPLES), np.float32)
+        for resample in draws.T[1:]:
+            resample[:] = np.bincount(random.integers(self.images, size=self.images), minlength=self.images)
         return {name: average_precisions(envelopes(own, draws, _POINTS)) for name, own in self.verdicts.items()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pydet.engine.metrics.overlaps import Pairs, coco_iou, overlapping, voc_iou
-from pydet.engine.metrics.records import box_areas, group_by, is_ignored
+from pydet.engine.metrics.records import box_areas, group_by, is_ignored, stable_order
 
 FOREGROUND_IOU = 0.5
 IOUS = np.linspace(FOREGROUND_IOU, 0.95, 10).tolist()
@@ -104,7 +104,7 @@ def _by_coco(objects: np.ndarray, ranked: np.ndarray, candidates: Pairs, limit: 
         # An object that does not count is a detection's last choice.
         pairs = candidates.select(np.lexsort((~counts[candidates.object], candidates.detection)))
         joined = assign(pairs, objects["crowd"], IOUS)
-        thresholds, places = np.nonzero(joined)
+        thresholds, places = np.divmod(np.flatnonzero(joined), len(pairs.iou))
         if_joined = np.where(counts[pairs.object], CORRECT, IGNORED)
         outcomes = np.tile(np.where((least <= areas) & (areas <= most), WRONG, IGNORED), (len(IOUS), 1))
         outcomes[thresholds, pairs.detection[places]] = if_joined[places]
@@ -125,7 +125,7 @@ def _voc_outcomes(objects: np.ndarray, ranked: np.ndarray, candidates: Pairs) ->
 
 def _earlier_alike(values: np.ndarray) -> np.ndarray:
     """For each value, how often it has come before."""
-    order = np.argsort(values, kind="stable")
+    order = stable_order(values)
     counts = np.empty_like(order)
     counts[order] = np.arange(len(order)) - np.searchsorted(values[order], values[order])
     return counts

@@ -34,9 +34,9 @@ class Pairs(NamedTuple):
 def coco_iou(objects: np.ndarray, detections: np.ndarray) -> np.ndarray:
     """Row by row. With a crowd, the intersection is divided by the detection's own area."""
     found, truth = torch.from_numpy(stated_boxes(detections)), torch.from_numpy(stated_boxes(objects))
-    iou = ops.paired_box_iou(found, truth, fmt="xywh").numpy()
+    iou = ops.paired_box_iou(found, truth).numpy()
     if (crowd := objects["crowd"]).any():
-        iou[crowd] = ops.paired_box_iou(found[crowd], truth[crowd], "first", fmt="xywh").numpy()
+        iou[crowd] = ops.paired_box_iou(found[crowd], truth[crowd], "first").numpy()
     return iou
 
 
@@ -61,32 +61,35 @@ def overlapping(
 
 def _touching(objects: np.ndarray, detections: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Sweep and prune: two boxes overlap along x if one of them starts within the other."""
-    (left, top, right, bottom), (x1, y1, x2, y2) = _side_by_side(objects), _side_by_side(detections)
+    columns, (left, top, right, bottom) = _from_left_to_right(objects, detections["image"])
+    rows, (x1, y1, x2, y2) = _from_left_to_right(detections, objects["image"])
 
-    def also_along_y(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        touches = (y1[rows] <= bottom[columns]) & (top[columns] <= y2[rows])
-        return rows[touches], columns[touches]
+    def also_along_y(found: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        touches = np.flatnonzero((y1[found] <= bottom[truth]) & (top[truth] <= y2[found]))
+        return rows[found[touches]], columns[truth[touches]]
 
-    for columns, rows in _within(left, right, x1):
-        yield also_along_y(rows, columns)
-    for rows, columns in _within(np.nextafter(x1, np.inf), x2, left):  # Equal starts are in the first loop.
-        yield also_along_y(rows, columns)
+    for truth, found in _within(left, right, x1):
+        yield also_along_y(found, truth)
+    for found, truth in _within(np.nextafter(x1, np.inf), x2, left):  # Equal starts are in the first loop.
+        yield also_along_y(found, truth)
 
 
-def _side_by_side(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The boxes' edges, with all pictures in a row and with VOC's extra pixel."""
-    x1, y1, x2, y2 = rows["box"].T
-    start = 2.0 * _WIDEST_PICTURE * rows["image"]
-    return start + x1.clip(0, _WIDEST_PICTURE), y1, start + (x2 + 1).clip(0, _WIDEST_PICTURE), y2 + 1
+def _from_left_to_right(rows: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The boxes in these pictures, which lie side by side: their rows, and their edges with VOC's pixel."""
+    chosen = np.flatnonzero(np.isin(rows["image"], images))
+    x1, y1, x2, y2 = rows["box"][chosen].T
+    start = 2.0 * _WIDEST_PICTURE * rows["image"][chosen]
+    left, right = (start + x.clip(0, _WIDEST_PICTURE) for x in (x1, x2 + 1))
+    order = np.argsort(left)
+    return chosen[order], [edge[order] for edge in (left, y1, right, y2 + 1)]
 
 
 def _within(lows: np.ndarray, highs: np.ndarray, points: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """The index of a range and that of a point in it, for all such pairs, a part at a time."""
-    order = np.argsort(points)
-    first = np.searchsorted(points[order], lows)
-    counts = (np.searchsorted(points[order], highs, "right") - first).clip(min=0)
+    """The index of a range and that of a point in it, for all such pairs, in parts. The points are sorted."""
+    first = np.searchsorted(points, lows)
+    counts = np.maximum(np.searchsorted(points, highs, "right") - first, 0)
     cuts = np.searchsorted(counts.cumsum(), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
     for part in np.split(np.arange(len(counts)), cuts):
         sizes = counts[part]
-        places = np.arange(sizes.sum()) + np.repeat(first[part] + sizes - sizes.cumsum(), sizes)
-        yield np.repeat(part, sizes), order[places]
+        starts = np.repeat(first[part] + sizes - sizes.cumsum(), sizes)
+        yield np.repeat(part, sizes), starts + np.arange(len(starts))

@@ -63,18 +63,19 @@ def envelope(verdicts: Verdicts, draws: np.ndarray, most_points: int | None = No
     ends = 1 + np.flatnonzero(is_correct.any(axis=0))
     if most_points and len(ends) > most_points:
         ends = ends[np.arange(1, most_points + 1) * len(ends) // most_points - 1]
+    weights = torch.from_numpy(draws)
 
-    def between_points(chosen: np.ndarray) -> np.ndarray:
-        """How many of the detections [T,D] each resample holds, from each point to the next."""
+    def up_to_each_point(chosen: np.ndarray) -> np.ndarray:
+        """How many of the detections [T,D] each resample holds, [T,K,R]. float32 sums them fastest."""
         places, length = np.flatnonzero(chosen), chosen.shape[1]
         starts = np.searchsorted(places, length * np.arange(len(chosen))[:, None] + np.append(0, ends))
-        arguments = verdicts.images[places % length], draws, starts.ravel()
-        sums = embedding_bag(*map(torch.from_numpy, arguments), mode="sum")
-        return sums.numpy().reshape(*starts.shape, -1)[:, :-1]
+        images, offsets = torch.from_numpy(verdicts.images[places % length]), torch.from_numpy(starts.ravel())
+        between = embedding_bag(images, weights.float(), offsets, mode="sum").view(*starts.shape, -1)
+        return between[:, :-1].cumsum(dim=1, dtype=weights.dtype).numpy()
 
     always_wrong = is_wrong.all(axis=0, keepdims=True)  # Most are, and they need only one sum.
-    correct = between_points(is_correct).cumsum(axis=1)
-    wrong = (between_points(always_wrong) + between_points(is_wrong & ~always_wrong)).cumsum(axis=1)
+    correct = up_to_each_point(is_correct)
+    wrong = up_to_each_point(always_wrong) + up_to_each_point(is_wrong & ~always_wrong)
     precision, objects = correct / np.maximum(correct + wrong, 1), draws[verdicts.wanted].sum(axis=0)
     best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
     return Envelope(correct / np.maximum(objects, 1), best, objects > 0)

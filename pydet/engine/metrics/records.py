@@ -37,9 +37,10 @@ def box_areas(rows: np.ndarray) -> np.ndarray:
 
 
 def stated_boxes(rows: np.ndarray) -> np.ndarray:
-    """[N,4] as a COCO file states them: x, y, width and height."""
-    corners, far_corners = np.hsplit(rows["box"], 2)
-    return np.hstack([corners, far_corners - corners]).round(_DECIMALS)
+    """The corners [N,4] that follow from x, y, width and height as a COCO file states them."""
+    x1, y1, x2, y2 = rows["box"].T
+    x, y, width, height = np.round([x1, y1, x2 - x1, y2 - y1], _DECIMALS)
+    return np.column_stack([x, y, x + width, y + height])
 
 
 def is_ignored(objects: np.ndarray) -> np.ndarray:
@@ -47,9 +48,14 @@ def is_ignored(objects: np.ndarray) -> np.ndarray:
     return objects["difficult"] | objects["crowd"]
 
 
+def stable_order(indices: np.ndarray) -> np.ndarray:
+    """A stable `argsort`. NumPy has a radix sort for short integers, which is many times as fast."""
+    return np.argsort(indices.astype(np.min_scalar_type(indices.max(initial=0))), kind="stable")
+
+
 def group_by(rows: np.ndarray, column: str) -> dict[int, np.ndarray]:
     """For any value of a column, the indices of the rows that have it, in their order."""
-    order = np.argsort(rows[column], kind="stable")
+    order = stable_order(rows[column])
     values, starts = np.unique(rows[column][order], return_index=True)
     return defaultdict(lambda: order[:0], zip(values.tolist(), np.split(order, starts)[1:], strict=True))
 
