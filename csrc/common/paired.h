@@ -19,11 +19,6 @@ struct Pairs {
   PYDET_INLINE int64_t size() const { return boxes1.size[1]; }
   PYDET_INLINE bool is_rotated() const { return boxes1.size[2] == 5; }
 
-  template <class T>
-  PYDET_INLINE void read_rotated(int64_t pair, RotatedBox<T>& a, RotatedBox<T>& b) const {
-    read_shape(boxes1, 0, pair, BoxFormat::Cxcywhr, a), read_shape(boxes2, 0, pair, BoxFormat::Cxcywhr, b);
-  }
-
   template <class V>
   PYDET_INLINE V floor() const {
     return V(maximum(Element<V>(eps), Element<V>(kTiny<V>)));
@@ -32,6 +27,12 @@ struct Pairs {
   template <class V>
   PYDET_INLINE V covered_area(const Box<V>& a, const Box<V>& b) const {
     return kind == PairKind::Smaller ? minimum(a.area, b.area) : kind == PairKind::First ? a.area : b.area;
+  }
+
+  // What the area that rotated boxes share is divided by.
+  template <class V>
+  PYDET_INLINE V whole_area(const RotatedBox<V>& a, const RotatedBox<V>& b, V shared) const {
+    return kind == PairKind::Plain ? (a.area + b.area) - shared : covered_area<V>(a, b);
   }
 
   // How much of the covered area is a's.
@@ -64,13 +65,11 @@ struct PairedForward : Pairs {
     return ratio(overlap_of(a, b).shared, maximum(covered_area(a, b), V(kTiny<V>)));
   }
 
-  template <class T>
-  PYDET_INLINE void write_rotated(int64_t pair) const {
-    RotatedBox<T> a, b;
-    read_rotated(pair, a, b);
-    static_cast<T*>(result)[pair] = kind == PairKind::Plain
-                                        ? iou(a, b)
-                                        : ratio(shared_area(a, b), maximum(covered_area<T>(a, b), kTiny<T>));
+  template <class V>
+  PYDET_INLINE V value(const RotatedRow<V>& row1, const RotatedRow<V>& row2) const {
+    const RotatedBox<V> a = make_box(row1), b = make_box(row2);
+    const V shared = shared_area(a, b);
+    return ratio(shared, maximum(whole_area(a, b, shared), V(kTiny<V>)));
   }
 };
 
@@ -115,25 +114,26 @@ struct PairedBackward : Pairs {
     return corner_gradient<IouKind::Plain>(x, y, a, b, upstream);
   }
 
-  template <class T>
-  PYDET_INLINE void write_rotated(int64_t pair) const {
-    RotatedBox<T> a, b;
-    read_rotated(pair, a, b);
-    T* const out = static_cast<T*>(result) + 5 * pair;
-    const T shared = shared_area(a, b);
-    if (!(shared > 0)) return void(out[0] = out[1] = out[2] = out[3] = out[4] = 0);
-
+  template <class V>
+  PYDET_INLINE RotatedRow<V> gradient(const RotatedRow<V>& row1, const RotatedRow<V>& row2,
+                                      V upstream) const {
+    const RotatedBox<V> a = make_box(row1), b = make_box(row2);
+    const V shared = shared_area(a, b), per_area = inverse_above(whole_area(a, b, shared), V(kTiny<V>));
+    const V scale = upstream * per_area, overlap = shared * per_area;
     const bool is_iou = kind == PairKind::Plain;
-    const T per_area = inverse_above(is_iou ? (a.area + b.area) - shared : covered_area<T>(a, b), kTiny<T>);
-    const T scale = grad.as<T>()[grad.offset(pair)] * per_area, overlap = shared * per_area;
-    const T by_shared = scale * (is_iou ? 1 + overlap : 1);
-    const T by_own = -scale * overlap * (is_iou ? 1 : own_part<T>(a, b));
-    const RotatedGradient<T> by = shared_area_gradient(a, b);
-    const bool sideways = ReducedAngle<T>(boxes1.read<T>(boxes1.offset(0, pair, 4))).is_sideways;
-    out[0] = by_shared * by.cx, out[1] = by_shared * by.cy;
-    out[2 + sideways] = by_shared * by.width + by_own * 2 * a.half_height;
-    out[3 - sideways] = by_shared * by.height + by_own * 2 * a.half_width;
-    out[4] = by_shared * by.angle * T(kRadiansPerDegree);
+    const V by_shared = is_iou ? scale * (V(1) + overlap) : scale;
+    const V by_own = V(-2) * scale * overlap * (is_iou ? V(1) : own_part<V>(a, b));
+
+    const RotatedGradient<V> by = shared_area_gradient(a, b);
+    const V by_width = by_shared * by.width + by_own * a.half_height;
+    const V by_height = by_shared * by.height + by_own * a.half_width;
+    RotatedRow<V> result{{by_shared * by.cx, by_shared * by.cy,
+                          select(row1.is_sideways(), by_height, by_width),
+                          select(row1.is_sideways(), by_width, by_height),
+                          by_shared * by.angle * V(Element<V>(kRadiansPerDegree))}};
+    PYDET_UNROLL
+    for (V& part : result.column) part = select(shared > V(0), part, V(0));
+    return result;
   }
 };
 

@@ -37,46 +37,77 @@ PYDET_INLINE double alternating_series(double x) {
 
 constexpr double kRadiansPerDegree = 0.017453292519943295;
 
-// Whole quarter turns come off exactly, so every way of writing a rectangle gives the same numbers.
-template <class T>
-struct ReducedAngle {
-  double radians;
-  bool is_sideways;  // The width and the height then change places.
-
-  PYDET_INLINE explicit ReducedAngle(T degrees) {
-    const T half_turn = std::abs(degrees) < 180 ? degrees : std::fmod(degrees, T(180));
-    const T quarters = std::floor(half_turn / 90 + T(0.5));
-    radians = double(half_turn - 90 * quarters) * kRadiansPerDegree;
-    is_sideways = quarters == 1 || quarters == -1;
+// In double, and lane by lane, which the compiler vectorises.
+template <class V>
+PYDET_INLINE void cos_and_sin(V degrees, V& cos, V& sin) {
+  using T = Element<V>;
+  constexpr int kCount = sizeof(V) / sizeof(T);
+  struct Lanes {
+    T at[kCount];
+  } angles = bit_cast<Lanes>(degrees), cosines, sines;
+  for (int lane = 0; lane < kCount; ++lane) {
+    const double radians = double(angles.at[lane]) * kRadiansPerDegree;
+    cosines.at[lane] = T(alternating_series<1>(radians));
+    sines.at[lane] = T(radians * alternating_series<2>(radians));
   }
+  cos = bit_cast<V>(cosines), sin = bit_cast<V>(sines);
+}
+
+// (cx, cy, width, height, degrees anticlockwise), or the gradient of these.
+template <class V>
+struct RotatedRow {
+  V column[5];
+
+  // The nearest number of them, for less than 180 degrees either way.
+  PYDET_INLINE V quarter_turns() const {
+    const V turns = column[4] / V(90) + V(0.5);
+    return select(turns >= V(0), select(turns >= V(1), select(turns >= V(2), V(2), V(1)), V(0)),
+                  select(turns >= V(-1), V(-1), V(-2)));
+  }
+
+  // The width and the height then change places.
+  PYDET_INLINE auto is_sideways() const { return magnitude(quarter_turns()) == V(1); }
 };
 
-// Reads (cx, cy, width, height, degrees anticlockwise).
+// It takes whole half turns off the angle.
 template <class T>
-PYDET_INLINE void read_shape(const View& boxes, int64_t image, int64_t index, BoxFormat, RotatedBox<T>& box) {
-  T given[5], poison = 0;
+PYDET_INLINE RotatedRow<T> read_rotated_row(const View& boxes, int64_t image, int64_t index) {
+  RotatedRow<T> row;
   PYDET_UNROLL
-  for (int k = 0; k < 5; ++k)
-    given[k] = boxes.read<T>(boxes.offset(image, index, k)), poison += given[k] - given[k];
-  box = {};
-  box.area = poison;
-  if (poison != 0) return;
+  for (int k = 0; k < 5; ++k) row.column[k] = boxes.read<T>(boxes.offset(image, index, k));
+  if (magnitude(row.column[4]) >= 180) row.column[4] = std::fmod(row.column[4], T(180));
+  return row;
+}
 
-  const auto [radians, sideways] = ReducedAngle<T>(given[4]);
-  constexpr T kLimit = kLargestCoordinate<T>;
-  const T width = clamp(sideways ? given[3] : given[2], T(0), kLimit);
-  const T height = clamp(sideways ? given[2] : given[3], T(0), kLimit);
-  box.cx = clamp(given[0], -kLimit, kLimit), box.cy = clamp(given[1], -kLimit, kLimit);
-  box.half_width = width / 2, box.half_height = height / 2, box.area = width * height;
-  box.cos = T(alternating_series<1>(radians)), box.sin = T(radians * alternating_series<2>(radians));
+// Whole quarter turns come off exactly, so every way of writing a rectangle gives the same numbers.
+template <class V>
+PYDET_INLINE RotatedBox<V> make_box(RotatedRow<V> row) {
+  V poison = V(0);
+  PYDET_UNROLL
+  for (const V& given : row.column) poison = poison + (given - given);
+  const auto is_finite = poison == V(0);
+  PYDET_UNROLL
+  for (V& given : row.column) given = select(is_finite, given, V(0));
+
+  const V limit = V(kLargestCoordinate<V>);
+  const V width = clamp(select(row.is_sideways(), row.column[3], row.column[2]), V(0), limit);
+  const V height = clamp(select(row.is_sideways(), row.column[2], row.column[3]), V(0), limit);
+  RotatedBox<V> box;
+  box.cx = clamp(row.column[0], V(0) - limit, limit), box.cy = clamp(row.column[1], V(0) - limit, limit);
+  box.half_width = width * V(0.5), box.half_height = height * V(0.5), box.area = width * height + poison;
+  cos_and_sin(row.column[4] - V(90) * row.quarter_turns(), box.cos, box.sin);
 
   // Padded, so that rounding cannot flatten the bounds of a small box far from the origin.
-  constexpr T kPadding = 2 * std::numeric_limits<T>::epsilon();
-  const T reach_x =
-      box.half_width * box.cos + box.half_height * std::abs(box.sin) + std::abs(box.cx) * kPadding;
-  const T reach_y =
-      box.half_height * box.cos + box.half_width * std::abs(box.sin) + std::abs(box.cy) * kPadding;
+  const V padding = V(2 * std::numeric_limits<Element<V>>::epsilon()), sin = magnitude(box.sin);
+  const V reach_x = box.half_width * box.cos + box.half_height * sin + magnitude(box.cx) * padding;
+  const V reach_y = box.half_height * box.cos + box.half_width * sin + magnitude(box.cy) * padding;
   box.x1 = box.cx - reach_x, box.x2 = box.cx + reach_x, box.y1 = box.cy - reach_y, box.y2 = box.cy + reach_y;
+  return box;
+}
+
+template <class T>
+PYDET_INLINE void read_shape(const View& boxes, int64_t image, int64_t index, BoxFormat, RotatedBox<T>& box) {
+  box = make_box(read_rotated_row<T>(boxes, image, index));
 }
 
 // part / whole, kept within [0, 1].

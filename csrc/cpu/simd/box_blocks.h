@@ -70,12 +70,23 @@ void gather_boxes(const View& boxes, int64_t image, BoxFormat format, int64_t co
 }
 
 template <class T, class IndexOf>
+void gather_boxes(const View& boxes, int64_t image, BoxFormat, int64_t count, IndexOf index_of,
+                  RotatedRow<Vec<T>>* blocks) {
+  for (int64_t i = 0; i < blocks_for<T>(count) * kBlockSize<T>; ++i) {
+    const RotatedRow<T> row = read_rotated_row<T>(boxes, image, index_of(minimum(i, count - 1)));
+    for (int k = 0; k < 5; ++k) blocks[i / kBlockSize<T>].column[k].set(i % kBlockSize<T>, row.column[k]);
+  }
+}
+
+template <class T, class IndexOf>
 void gather_boxes(const View& boxes, int64_t image, BoxFormat format, int64_t count, IndexOf index_of,
                   RotatedBox<Vec<T>>* blocks) {
-  RotatedBox<T> box{};
-  for (int64_t i = 0; i < blocks_for<T>(count) * kBlockSize<T>; ++i) {
-    if (i < count) read_shape(boxes, image, index_of(i), format, box);
-    set_box(blocks, i, box);
+  for (int64_t first = 0; first < count; first += kBlockSize<T>) {
+    RotatedRow<Vec<T>> rows{};
+    gather_boxes(
+        boxes, image, format, minimum<int64_t>(count - first, kBlockSize<T>),
+        [&](int64_t lane) { return index_of(first + lane); }, &rows);
+    *blocks++ = make_box(rows);
   }
 }
 

@@ -1,4 +1,4 @@
-// The kernels that are also compiled for AVX-512. The others are bound by memory or by scalar work.
+// The kernels that are also compiled for AVX-512.
 #pragma once
 
 #include "cpu/simd/deformable.h"
