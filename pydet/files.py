@@ -1,5 +1,6 @@
 """Names and writes files without harm to those that are there."""
 
+import fcntl
 import os
 import re
 import secrets
@@ -18,6 +19,15 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_path  # `pydet.ops` does without it.
 
     return Path(os.environ.get("PYDET_CACHE") or user_cache_path("pydet"))
+
+
+def try_to_lock(descriptor: int) -> bool:
+    """False if another holds the lock. It lasts until the file is closed or the process ends."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # Some network file systems have no locks.
+    return True
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """The folder to write a dataset into. It gets a whole dataset or none, even if the process is killed."""
 
-import fcntl
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydet.errors import InputError
+from pydet.files import try_to_lock
 
 _UNFINISHED = ".unfinished"  # `read_dataset` does not look into hidden folders.
 _JOURNAL = "moving"  # Locked while its process lives. It lists what is being moved out of _UNFINISHED.
@@ -29,11 +29,8 @@ def unfinished_folder(out: Path) -> Iterator[Path]:
     if folder.is_symlink():
         raise InputError(f"{folder}: this is a link; choose a new or empty folder")
     with (folder / _JOURNAL).open("a") as journal:
-        with suppress(OSError):  # Some file systems have no locks.
-            try:
-                fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{out}: another process is writing a dataset there") from None
+        if not try_to_lock(journal.fileno()):
+            raise InputError(f"{out}: another process is writing a dataset there")
         try:
             _clear(out)
             yield folder

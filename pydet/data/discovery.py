@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydet.data.finder import Finder
+from pydet.data.formats.label_studio import is_brush_mask
 from pydet.data.formats.labelme import use_embedded_picture
 from pydet.data.formats.labels import Entry, Labels, NotLabelsError, noting
 from pydet.data.formats.lists import read_list, split_listed_in
 from pydet.data.formats.namesakes import return_borrowed_pictures
 from pydet.data.formats.recognition import SUFFIXES, TABLES, format_named, read_label_file, split_of_file
-from pydet.data.formats.yolo import Description, describe_yolo, lists_names, read_yolo
+from pydet.data.formats.yolo.description import Description, describe_yolo, lists_names
+from pydet.data.formats.yolo.reading import read_yolo
 from pydet.data.problems import Problem, report
 from pydet.data.split_names import splits_meant
 from pydet.data.tree import absolute, files_under, pictures_among
@@ -170,6 +172,10 @@ def _near_misses(files: Sequence[Path], found: Findings, format: str | None) -> 
     if text := max(texts, key=lambda path: (is_beside(path), not lists_names(path)), default=None):
         expected = "expected a class index followed by four fractions"
         misses.append(NotLabelsError(f"{text}:1: {expected}", is_close=is_beside(text)))
+    if mask := next(filter(is_brush_mask, files), None):
+        misses.append(
+            NotLabelsError(f"{mask}: Label Studio's mask files are not read; export JSON", is_close=True)
+        )
     if not misses and (other := min(set(files) - set(found.pictures.files), default=None)):
         misses.append(NotLabelsError(f"{other}: files of this type hold no labels that pydet reads"))
     reasons = [str(reason) for reason in sorted(misses, key=lambda reason: not reason.is_close)]

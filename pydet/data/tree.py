@@ -55,6 +55,10 @@ def as_path(written: str) -> PurePosixPath:
     return PurePosixPath(written.strip().replace("\\", "/"))
 
 
+def names_a_picture(written: str) -> bool:
+    return as_path(written).suffix.lower() in IMAGE_SUFFIXES
+
+
 def absolute(path: Path) -> Path:
     """The absolute path. Symbolic links are not resolved, because a picture's labels are next to its link."""
     return Path(os.path.normpath(path.absolute()))

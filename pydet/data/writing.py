@@ -17,7 +17,7 @@ from pydet.data.formats.coco import COCO
 from pydet.data.formats.output import Detail, Format, Output, OutputPicture, annotations_of, omissions
 from pydet.data.formats.table import CSV
 from pydet.data.formats.voc import VOC
-from pydet.data.formats.yolo import YOLO
+from pydet.data.formats.yolo.writing import YOLO
 from pydet.data.identity import Identity
 from pydet.data.split_names import split_in
 from pydet.errors import InputError

@@ -57,10 +57,14 @@ def declare(
     return scriptable(op)
 
 
-def save_two_tensors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    """The `setup_context` of an op that takes two tensors and then its options."""
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
+def saving_tensors(count: int) -> Callable[..., None]:
+    """The `setup_context` of an op that takes so many tensors and then its options."""
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:count])
+        ctx.options = inputs[count:]
+
+    return save
 
 
 def backward_kernel(op: Op, twin: Kernel) -> Kernel:

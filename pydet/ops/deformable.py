@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from pydet._private_torch import is_transformed, with_transforms
 from pydet.ops._arguments import arithmetic_dtype
 from pydet.ops._level_shapes import LevelShapes, by_point
-from pydet.ops._registry import Gradient, backward_kernel, declare
+from pydet.ops._registry import Gradient, backward_kernel, declare, saving_tensors
 from pydet.ops.reference.deformable import attend, positions_on_map
 
 
@@ -71,11 +71,6 @@ def _backward_twin(
     return by_value.contiguous(), by_locations.flatten(3).contiguous(), by_weights.contiguous()
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.options = inputs[3:]
-
-
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (value, locations, weights), backward = ctx.saved_tensors, backward_kernel(_backward_op, _backward_twin)
     by_value, by_locations, by_weights = backward(
@@ -108,7 +103,11 @@ def _in_onnx(
 
 
 _op = declare(
-    "deformable_attention", fake=_fake, twin=attend, gradient=Gradient(_save, _backward), onnx=_in_onnx
+    "deformable_attention",
+    fake=_fake,
+    twin=attend,
+    gradient=Gradient(saving_tensors(3), _backward),
+    onnx=_in_onnx,
 )
 _backward_op = declare(
     "deformable_attention_backward", fake=_fake_backward, twin=with_transforms(_backward_twin)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pydet._private_torch import is_transformed, with_transforms
 from pydet.ops._arguments import arithmetic_dtype, as_float, position_among
-from pydet.ops._registry import Gradient, backward_kernel, declare, save_two_tensors
+from pydet.ops._registry import Gradient, backward_kernel, declare, saving_tensors
 from pydet.ops.reference import focal as reference
 
 
@@ -104,7 +104,7 @@ _op = declare(
     "sigmoid_focal_loss",
     fake=_fake,
     twin=_twin,
-    gradient=Gradient(save_two_tensors, _backward),
+    gradient=Gradient(saving_tensors(2), _backward),
     onnx=_in_onnx,
 )
 _backward_op = declare(

@@ -15,7 +15,7 @@ from pydet.ops._registry import (
     declare,
     may_need_gradient,
     note_change,
-    save_two_tensors,
+    saving_tensors,
 )
 from pydet.ops.reference.iou import check_rotatable, iou_matrix, paired_rotated_iou
 
@@ -192,7 +192,7 @@ def _in_onnx(boxes1: Tensor, boxes2: Tensor, kind: int, format: int, eps: float)
 
 
 box_iou_op = declare(
-    "box_iou", fake=_fake_box_iou, twin=_twin, gradient=Gradient(save_two_tensors, _backward), onnx=_in_onnx
+    "box_iou", fake=_fake_box_iou, twin=_twin, gradient=Gradient(saving_tensors(2), _backward), onnx=_in_onnx
 )
 # The same kernel, with no autograd layer above it.
 box_iou_inference_op = declare("box_iou.inference", fake=_fake_box_iou, twin=_twin, onnx=_in_onnx)

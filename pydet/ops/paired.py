@@ -10,7 +10,7 @@ from pydet._private_torch import is_transformed, with_transforms
 from pydet.ops import _codes, _onnx
 from pydet.ops._arguments import arithmetic_dtype, check_boxes, common_shape, position_among, reduced
 from pydet.ops._formats import for_pairing
-from pydet.ops._registry import Gradient, backward_kernel, declare, save_two_tensors
+from pydet.ops._registry import Gradient, backward_kernel, declare, saving_tensors
 from pydet.ops.reference.paired import of_pairs
 
 _SWAPPED = {_codes.FIRST: _codes.SECOND, _codes.SECOND: _codes.FIRST}  # The other kinds are symmetric.
@@ -133,6 +133,10 @@ def _in_onnx(boxes1: Tensor, boxes2: Tensor, kind: int, eps: float, as_loss: boo
 
 
 _op = declare(
-    "paired_box_iou", fake=_fake, twin=of_pairs, gradient=Gradient(save_two_tensors, _backward), onnx=_in_onnx
+    "paired_box_iou",
+    fake=_fake,
+    twin=of_pairs,
+    gradient=Gradient(saving_tensors(2), _backward),
+    onnx=_in_onnx,
 )
 _backward_op = declare("paired_box_iou_backward", fake=_fake_backward, twin=with_transforms(_backward_twin))

@@ -121,6 +121,7 @@ NOT_READ = {
     "CSV": {"project-1.csv": f'annotation_id,image,label\n1,{URL},"{CELL}"'},
     "TSV": {"project-1.tsv": f'annotation_id\timage\tlabel\n1\t{URL}\t"{CELL}"'},
     "Brush labels to NumPy": {"task-1-annotation-1-by-1-tag-cat-0.npy": b"\x93NUMPY"},
+    "Brush labels to PNG": {"task-1-annotation-1-by-1-tag-cat-0.png": b"\x89PNG"},
     "CONLL2003": {"result.conll": "-DOCSTART- -X- O"},
     "ASR_MANIFEST": {"manifest.json": '{"audio_filepath": "a.wav", "text": "cat"}'},
 }

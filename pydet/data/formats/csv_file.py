@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from pydet.data.formats.labels import DECIMAL_COMMA, NotLabelsError
 from pydet.data.split_names import is_only_a_split
-from pydet.data.tree import as_path
+from pydet.data.tree import names_a_picture
 from pydet.errors import InputError
-from pydet.media.images import IMAGE_SUFFIXES
 from pydet.text import open_text, read_start
 
 MAX_CSV_BYTES = 4_000_000_000
@@ -77,7 +76,7 @@ def find_layout(path: Path) -> Layout:
         with suppress(InputError):
             for number, row in _rows(io.StringIO(start), delimiter, path):
                 rows += [(number, row)] if any(row) else []
-        of_pictures = takewhile(lambda row: any(map(_is_picture, row[:2])), (row for _, row in rows))
+        of_pictures = takewhile(lambda row: any(map(names_a_picture, row[:2])), (row for _, row in rows))
         if names := next(filter(None, map(_unnamed_columns, of_pictures)), None):
             columns = {name: place for place, name in enumerate(names)}
             return Layout(delimiter, 0, names, columns, _has_decimal_commas(rows, columns))
@@ -143,10 +142,6 @@ def _has_decimal_commas(rows: Iterable[tuple[int, Sequence[str]]], columns: dict
     return any(DECIMAL_COMMA.fullmatch(row[at]) for _, row in rows for at in places if at < len(row))
 
 
-def _is_picture(cell: str) -> bool:
-    return as_path(cell).suffix.lower() in IMAGE_SUFFIXES
-
-
 def _unnamed_columns(row: Sequence[str]) -> tuple[str, ...]:
     """What a row's cells are, if it is a box in a table without a header. A split may be first or last."""
     cells = row[: max((place + 1 for place, cell in enumerate(row) if cell), default=0)]
@@ -155,7 +150,7 @@ def _unnamed_columns(row: Sequence[str]) -> tuple[str, ...]:
     before = ("split",) if is_only_a_split(cells[0]) else ()
     after = ("split",) if len(cells) > len(NEEDED) and not before and is_only_a_split(cells[-1]) else ()
     name, *values = cells[len(before) : len(cells) - len(after)]
-    if not _is_picture(name):
+    if not names_a_picture(name):
         return ()
     kinds = "".join("n" if re.fullmatch(r"[-+.,\deE]*\d\.?", cell) else "t" for cell in values)
     names = next((names for pattern, names in _WITHOUT_HEADER.items() if re.fullmatch(pattern, kinds)), None)

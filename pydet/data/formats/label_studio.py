@@ -12,9 +12,8 @@ from pydet.data.formats.json_file import Record, as_record, records
 from pydet.data.formats.label_studio_regions import GEOMETRY, Region, add_objects
 from pydet.data.formats.labels import Entry, Labels, keypoint_names_in
 from pydet.data.problems import Problem
-from pydet.data.tree import as_path
+from pydet.data.tree import as_path, names_a_picture
 from pydet.errors import InputError
-from pydet.media.images import IMAGE_SUFFIXES
 
 _ADDRESS = re.compile(r"/|\w+://")
 
@@ -109,7 +108,7 @@ def _addresses(fields: Record, pictures: Finder) -> dict[str, list[str]]:
     likely = {
         name: own
         for name, own in paths.items()
-        if _is_picture(own[0]) or (name in addresses and name in known)
+        if names_a_picture(own[0]) or (name in addresses and name in known)
     }
     return likely or addresses or known
 
@@ -119,11 +118,12 @@ def _path_in(url: str) -> str:
     path, _, query = url.partition("?")
     values = [pair.partition("=")[2] for pair in query.split("&")]
     choices = [unquote(text) for text in (values if "local-files" in path else [path, *values])]
-    return next(filter(_is_picture, choices), choices[0])
+    return next(filter(names_a_picture, choices), choices[0])
 
 
-def _is_picture(path: str) -> bool:
-    return as_path(path).suffix.lower() in IMAGE_SUFFIXES
+def is_brush_mask(path: Path) -> bool:
+    """As the export of brush labels names them. Such a name does not say which picture it is of."""
+    return re.fullmatch(r"task-\d+-annotation-\d+-by-.+\.(png|npy)", path.name) is not None
 
 
 def _chosen(task: _Task, problems: list[Problem]) -> tuple[str, Record]:

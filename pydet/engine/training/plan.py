@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydet import defaults
 from pydet.detectors.stages import GradientStage, Stage
 from pydet.engine import processes
 from pydet.errors import InputError
@@ -20,7 +21,7 @@ class Plan:
     batch: int | None = None
     lr: float | None = None
     seed: int = 0
-    hold_out: float = 0.1
+    hold_out: float = defaults.HOLD_OUT
     patience: int | None = None
 
     def __post_init__(self) -> None:

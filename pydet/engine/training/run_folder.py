@@ -12,7 +12,7 @@ from typing import Any
 
 from pydet.engine.metrics.report import PAGE
 from pydet.errors import InputError, printable
-from pydet.files import PARTIAL_FILES, numbered, replacing
+from pydet.files import PARTIAL_FILES, numbered, replacing, try_to_lock
 
 _RECORD = "run.json"
 _RECORD_START = b'{\n "plan"'
@@ -70,12 +70,8 @@ class RunFolder:
     def _take_lock(self) -> None:
         """On the folder itself, which takes no room on a full disk and leaves nothing behind a killed run."""
         self._lock = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{self.path}: its run is still going on in another process or thread") from None
-        except OSError:  # Some network file systems have no locks.
-            pass
+        if not try_to_lock(self._lock):
+            raise InputError(f"{self.path}: its run is still going on in another process or thread")
 
     def check_free(self) -> None:
         """A run that failed before it saved anything leaves its folder free."""
