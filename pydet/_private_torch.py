@@ -125,3 +125,9 @@ def lerp_each_(tensors: Sequence[Tensor], ends: Sequence[Tensor], weight: Any) -
         return
     for tensor, end in zip(tensors, ends, strict=True):
         tensor.lerp_(end, weight)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """True also if torch no longer tells."""
+    kinds = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+    return any(getattr(module, kind, True) for kind in kinds)

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 from darknet_files import write_red_finder
 from dataset_files import export_shapes, picture, write
-from tiny_detectors import shapes, tiny
+from tiny_detectors import CLASSES, shapes, tiny
 from video_files import numbered_frames, write_video
 
 import pydet
 from pydet.cli import main
+from pydet.detectors.yolo.yolox.model import YOLOX
 from pydet.engine.training.plan import Plan
 from pydet.nn import backbone
 
@@ -44,6 +45,9 @@ def users_files(tmp_path_factory):
     write_red_finder(root).rename(root / "yolov4-tiny.cfg")
     write_video(root / "clip.mp4", numbered_frames(3))
     pydet.save(tiny("yolo"), root / "best.safetensors")
+    pydet.save(
+        YOLOX(CLASSES, width=4, size=64), root / "yolox-nano"
+    )  # A file takes a published name's place.
     return root
 
 

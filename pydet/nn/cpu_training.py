@@ -9,6 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
+from pydet._private_torch import has_hooks
+from pydet.nn.blocks import ConvBlock
+
+_IDLE_DILATION = 2  # On one thread, PyTorch gives oneDNN a 1 x 1 convolution only if it is dilated.
 _WIDEST_FAST_KERNEL = 3  # in oneDNN's gradient of depthwise weights
 _SQUEEZE_EXCITE = "timm.models._efficientnet_blocks.SqueezeExcite"  # By name, as timm is slow to import.
 
@@ -34,6 +38,8 @@ def _faster_forward(module: nn.Module) -> Callable[[Any, Tensor], Tensor] | None
         return None
     if f"{type(module).__module__}.{type(module).__name__}" == _SQUEEZE_EXCITE:
         return _squeeze_excite
+    if type(module) is ConvBlock and _may_fold(module):
+        return _folded
     if type(module) is not nn.Conv2d or module.padding_mode != "zeros":
         return None
     if module.kernel_size == (1, 1) and module.padding == (0, 0):
@@ -47,11 +53,27 @@ def _squeeze_excite(block: Any, maps: Tensor) -> Tensor:
     return maps * block.gate(block.conv_expand(block.act1(block.conv_reduce(means))))
 
 
+def _may_fold(block: ConvBlock) -> bool:
+    """Its two layers are then not called, so they must be as the block made them."""
+    is_plain = type(block.conv) is nn.Conv2d and type(block.norm) is nn.BatchNorm2d
+    return is_plain and not any(map(has_hooks, block.children())) and not _is_wide_depthwise(block.conv)
+
+
+def _folded(block: Any, maps: Tensor) -> Tensor:
+    """A norm that keeps its statistics is applied to the kernel, which is far smaller than the maps."""
+    conv, norm = block.conv, block.norm
+    if norm.training:
+        return ConvBlock.forward(block, maps)
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
+    dilation = _IDLE_DILATION if conv.kernel_size == (1, 1) else conv.dilation
+    return block.activation(F.conv2d(maps, weight, bias, conv.stride, conv.padding, dilation, conv.groups))
+
+
 def _pointwise(conv: nn.Conv2d, maps: Tensor) -> Tensor:
-    """On one thread PyTorch leaves oneDNN out for these, unless they are dilated, which changes nothing."""
     if maps.shape[-2:] == (1, 1) and conv.groups == 1:  # as in squeeze-and-excitation
         return F.linear(maps.flatten(-3), conv.weight.flatten(1), conv.bias)[..., None, None]
-    return F.conv2d(maps, conv.weight, conv.bias, conv.stride, 0, 2, conv.groups)
+    return F.conv2d(maps, conv.weight, conv.bias, conv.stride, 0, _IDLE_DILATION, conv.groups)
 
 
 def _is_wide_depthwise(conv: nn.Conv2d) -> bool:

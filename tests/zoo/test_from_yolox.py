@@ -20,7 +20,7 @@ def theirs(variant, classes=80):
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.momentum = 1.0
-            norm.weight.data.uniform_(0.5, 1.0)
+            norm.weight.data.uniform_(0.2, 0.6)
             norm.bias.data.normal_(0, 0.3)
     with torch.no_grad():
         model.head.training = False
