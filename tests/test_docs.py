@@ -44,7 +44,8 @@ def users_files(tmp_path_factory):
     write(root / "faces/all.xml", f"<dataset><images><image file='a.jpg'>{face}</image></images></dataset>")
     write_red_finder(root).rename(root / "yolov4-tiny.cfg")
     write_video(root / "clip.mp4", numbered_frames(3))
-    pydet.save(tiny("yolo"), root / "best.safetensors")
+    for name in "old", "best":
+        pydet.save(tiny("yolo"), root / f"{name}.safetensors")
     pydet.save(
         YOLOX(CLASSES, width=4, size=64), root / "yolox-nano"
     )  # A file takes a published name's place.

@@ -55,7 +55,7 @@ def print_scores(scores: Scores) -> None:
         others = {title: scores.estimate(name) for name, title in _OTHER_APS.items() if name in scores}
         rows = [[title, str(one.images), _with_interval(one)] for title, one in others.items()]
         _print_table(["Metric", "Pictures", "All classes"], rows)
-        print("In brackets is the 95% interval. A row counts the pictures that have its objects.")
+        print("In brackets is the 95% interval. A row counts only pictures with its objects.")
         for title, labels in _RECALLS.items():
             defined = (f"{label} {scores[name]:.3f}" for name, label in labels.items() if name in scores)
             print(f"{title}:", ", ".join(defined))

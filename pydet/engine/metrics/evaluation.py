@@ -29,7 +29,6 @@ from pydet.media.read_ahead import decoded_ahead, decoders_for
 from pydet.structures import Sample
 from pydet.structures.classes import match_classes
 
-
 _PICTURES_AT_ONCE = 16  # Each call of a model has a cost of its own.
 
 
@@ -169,7 +168,9 @@ def _outcome(
     if labels.tolist() != list(range(len(model.classes))):
         samples = [replace(sample, labels=labels[sample.labels]) for sample in samples]
         known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
-    results = [found if found.boxes.is_cpu else found.to("cpu") for found in model.predict_samples(known, **options)]
+    results = [
+        found if found.boxes.is_cpu else found.to("cpu") for found in model.predict_samples(known, **options)
+    ]
     measured = [
         (name, float(value))
         for sample, found in zip(known, results, strict=True)

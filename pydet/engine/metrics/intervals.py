@@ -60,8 +60,9 @@ class Bootstrap:
     images: int
 
     def deviations(self, name: str, class_name: str | None) -> np.ndarray:
-        """How far an average precision moves in each resample, of one class or of the mean over those in it."""
-        values = np.array([own[name] for one in self._classes(class_name) if name in (own := self._by_class[one])])
+        """How far an AP moves in each resample: of one class, or of the mean of those that it holds."""
+        rows = (self._by_class[one] for one in self._classes(class_name))
+        values = np.array([row[name] for row in rows if name in row])
         with np.errstate(invalid="ignore"):
             means = np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0)
         return means[1:] - means[0]
@@ -79,4 +80,6 @@ class Bootstrap:
         random, draws = np.random.default_rng(_SEED), np.ones((self.images, 1 + _RESAMPLES), np.float32)
         for resample in draws.T[1:]:
             resample[:] = np.bincount(random.integers(self.images, size=self.images), minlength=self.images)
-        return {name: average_precisions(envelopes(own, draws, _POINTS)) for name, own in self.verdicts.items()}
+        return {
+            name: average_precisions(envelopes(own, draws, _POINTS)) for name, own in self.verdicts.items()
+        }

@@ -94,7 +94,9 @@ def by_preference(pairs: Pairs, scores: np.ndarray) -> Pairs:
     return pairs.select(np.lexsort((-pairs.object, -pairs.iou, pairs.detection, -scores[pairs.detection])))
 
 
-def _by_coco(objects: np.ndarray, ranked: np.ndarray, candidates: Pairs, limit: int) -> tuple[dict[str, Verdicts], Pairs]:
+def _by_coco(
+    objects: np.ndarray, ranked: np.ndarray, candidates: Pairs, limit: int
+) -> tuple[dict[str, Verdicts], Pairs]:
     """The verdicts by size, and the pairs that are joined at IoU 0.5, without the `limit` for a picture."""
     candidates = by_preference(candidates, ranked["score"])
     images, areas = ranked["image"].copy(), box_areas(ranked)

@@ -20,7 +20,9 @@ def object_rows(images: Sequence[int], samples: Sequence[Sample]) -> np.ndarray:
     rows = _rows(OBJECT, images, samples)
     rows["difficult"], rows["crowd"] = _joined(samples, "difficult"), _joined(samples, "crowd")
     rows["area"] = box_areas(rows)
-    if with_areas := {image: one for image, one in zip(images, samples, strict=True) if one.areas is not None}:
+    if with_areas := {
+        image: one for image, one in zip(images, samples, strict=True) if one.areas is not None
+    }:
         rows["area"][np.isin(rows["image"], list(with_areas))] = _joined(with_areas.values(), "areas")
     return rows
 

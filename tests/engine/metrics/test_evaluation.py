@@ -1,14 +1,12 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from darknet_files import bright_cells, write_cell_finder
-from dataset_files import export_shapes
+from darknet_files import bright_cells, write_cell_finder, write_red_finder
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from replay import Replay, found
-from tiny_detectors import shapes, stored
 
 import pydet
 from benchmarks.memory import peak_bytes
@@ -40,7 +38,7 @@ def our_figures(truth, results):
         x, y, width, height = row["bbox"]
         return x, y, x + width, y + height
 
-    samples, replies = [], {}
+    samples, stored = [], {}
     for image in sorted(truth.imgs):
         rows = truth.imgToAnns[image]
         columns = {"crowd": [row["iscrowd"] for row in rows], "areas": [row["area"] for row in rows]}
@@ -48,8 +46,8 @@ def our_figures(truth, results):
             Sample(image, list(map(corners, rows)), [labels[row["category_id"]] for row in rows], **columns)
         )
         own = [row for row in results if row["image_id"] == image and row["category_id"] in labels]
-        replies[image] = found(*((*corners(row), row["score"], labels[row["category_id"]]) for row in own))
-    scores = pydet.evaluate(Replay(classes, replies), Dataset(samples, classes, checked=True))
+        stored[image] = found(*((*corners(row), row["score"], labels[row["category_id"]]) for row in own))
+    scores = pydet.evaluate(Replay(classes, stored), Dataset(samples, classes, checked=True))
     return {name: scores[name] for name in COCO_FIGURES}
 
 
@@ -114,17 +112,18 @@ def test_a_crowded_picture_is_scored_and_reported_in_linear_memory(tmp_path):
     assert peak < 4900**2 * 8 / 2  # Half of one matrix of IoUs.
 
 
-def test_agnostic_nms_is_scored_as_predicted(tmp_path, capsys):
-    export_shapes(tmp_path, shapes(4, (1, 2)))
-    model, data = pydet.load(stored("yolo")), pydet.read_dataset(tmp_path, "all")
-    images = [sample.image for sample in data]
-    predicted = model.predict(images, conf=0.001, agnostic=True)
-    keyed = replace(data, samples=[replace(sample, image=place) for place, sample in enumerate(data)])
-    wanted = dict(pydet.evaluate(Replay(model.classes, predicted), keyed))
-    assert dict(pydet.evaluate(model, data, agnostic=True)) == wanted != dict(pydet.evaluate(model, data))
-    options = ["--split", "all", "--agnostic", "--json", "--device", "cpu"]
-    assert main(["val", str(stored("yolo")), str(tmp_path), *options]) == 0
-    assert json.loads(capsys.readouterr().out)["voc_ap"] == wanted["voc_ap"]
+def test_agnostic_nms_drops_the_second_class_of_a_box(tmp_path, capsys):
+    """The finder calls a magenta cell both red and blue."""
+    pixels = np.zeros((32, 32, 3), np.uint8)
+    pixels[:8, :8] = 255, 0, 255
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    labels = tmp_path / "labels.csv"
+    labels.write_text("filename,class,xmin,ymin,xmax,ymax\na.png,red,0,0,8,8\na.png,blue,0,0,8,8\n")
+    model = write_red_finder(tmp_path)
+    for flags, wanted in ([], 1), (["--agnostic"], 0.5):
+        scores = pydet.evaluate(pydet.load(model), pydet.read_dataset(labels), agnostic=bool(flags))
+        assert main(["val", str(model), str(labels), "--json", "--device", "cpu", *flags]) == 0
+        assert json.loads(capsys.readouterr().out)["ap50"] == scores["ap50"] == wanted
 
 
 def test_with_few_objects_only_a_hundred_detections_count_as_in_coco():

@@ -17,7 +17,7 @@ from pydet.cli import main
 from pydet.data.dataset import Dataset
 from pydet.engine.metrics import intervals
 from pydet.engine.metrics.comparison import compared
-from pydet.engine.metrics.figures import average_precisions
+from pydet.engine.metrics.figures import average_precisions, envelopes
 from pydet.engine.metrics.matching import match
 from pydet.engine.metrics.records import DETECTION, OBJECT
 from pydet.engine.metrics.scores import score
@@ -86,9 +86,15 @@ def test_a_resample_scores_as_a_dataset_with_those_copies():
 
     wanted = score(match(copied(objects), copied(detections), [0]), NAMES, 6)
     draws = np.column_stack([np.ones(6), np.bincount(chosen)])
-    figures = average_precisions(match(objects, detections, [0]).verdicts[0], draws)
+    figures = average_precisions(envelopes(match(objects, detections, [0]).verdicts[0], draws))
     assert len(figures) == 7
     assert {name: both[1] for name, both in figures.items()} == pytest.approx({n: wanted[n] for n in figures})
+
+
+def test_coarse_curves_give_the_interval_of_whole_ones(monkeypatch):
+    coarse = scored(0, 200, 3)[0].estimate().interval
+    monkeypatch.setattr(intervals, "_POINTS", None)
+    assert np.ptp(coarse) == pytest.approx(np.ptp(scored(0, 200, 3)[0].estimate().interval), rel=0.05)
 
 
 def test_more_pictures_narrow_the_interval_and_show_a_small_gain():

@@ -17,7 +17,7 @@ def test_the_sweep_finds_each_pair_that_a_matrix_finds_once(measure, monkeypatch
     objects["crowd"][::5], detections["box"][-3:, 2] = True, [np.nan, np.inf, -np.inf]
     rows, columns = np.nonzero(detections["image"][:, None] == objects["image"])
     wanted = measure(objects[columns], detections[rows]) >= 0.01
-    pairs = overlaps.overlapping(objects, detections, 0.01, measure)
+    (pairs,) = overlaps.overlapping(objects, detections, 0.01, measure)
     assert wanted.sum() > 50
     assert sorted(zip(*pairs[:2], strict=True)) == list(zip(rows[wanted], columns[wanted], strict=True))
 
@@ -32,5 +32,5 @@ def test_the_work_in_a_crowded_picture_follows_the_boxes_that_touch():
         measured.append(len(truth))
         return overlaps.coco_iou(truth, found)
 
-    assert len(overlaps.overlapping(objects, detections, 0.5, measure).iou) == 4900
+    assert len(overlaps.overlapping(objects, detections, 0.5, measure)[0].iou) == 4900
     assert sum(measured) == 2 * 4900
