@@ -29,7 +29,8 @@ from pydet.media.read_ahead import decoded_ahead, decoders_for
 from pydet.structures import Sample
 from pydet.structures.classes import match_classes
 
-_PICTURES_AT_ONCE = 16  # Each call of a model has a cost of its own.
+_PICTURES_IN_A_GROUP = 16
+_PIXELS_IN_A_GROUP = 16_000_000
 
 
 class _Outcome(NamedTuple):
@@ -133,13 +134,13 @@ def evaluate_as_given(
     stream: Iterator[Sample] = (repeatable(dataset, image) for image in share)
     if decoders := decoders_for(model.device):
         stream = decoded_ahead(stream, decoders, batch)
-    outcomes, length = [], batch * math.ceil(_PICTURES_AT_ONCE / batch)
-    for start in range(0, len(share), length):
-        images = share[start : start + length]
-        samples = list(islice(stream, len(images)))
+    outcomes, done = [], 0
+    for samples in _in_groups(stream, batch):
+        images = share[done : done + len(samples)]
+        done += len(samples)
         outcomes.append(_outcome(model, images, samples, labels, conf=conf, batch=batch, **limits))
         if progress is not None:
-            progress((start + len(images)) / len(share))
+            progress(done / len(share))
 
     objects, detections, measured = zip(*chain(*processes.from_all(outcomes)), strict=True)
     matching = match(np.concatenate(objects), np.concatenate(detections), names if model.finds_boxes else ())
@@ -158,6 +159,24 @@ def _common_labels(
     for label, name in zip(labels, data_classes, strict=True):
         names.setdefault(label, name)
     return torch.tensor(labels), names
+
+
+def _in_groups(samples: Iterator[Sample], batch: int) -> Iterator[list[Sample]]:
+    """Whole batches, and several if the pictures are small, as each call of a model has a cost of its own."""
+    group, pixels = list[Sample](), 0
+    while more := list(islice(samples, batch)):
+        group += more
+        pixels += sum(map(_pixels, more))
+        if len(group) >= _PICTURES_IN_A_GROUP or pixels >= _PIXELS_IN_A_GROUP:
+            yield group
+            group, pixels = [], 0
+    if group:
+        yield group
+
+
+def _pixels(sample: Sample) -> int:
+    """Roughly. A file of unknown size counts as none, since it is not decoded yet."""
+    return math.prod(sample.size or getattr(sample.image, "shape", None) or getattr(sample.image, "size", ()))
 
 
 def _outcome(

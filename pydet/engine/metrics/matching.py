@@ -86,7 +86,7 @@ def assign(pairs: Pairs, crowd: np.ndarray, ious: Sequence[float]) -> np.ndarray
             results[place] = bits
             busy |= bits
             taken[column] |= 0 if is_crowd[column] else bits
-    return joined >> np.arange(len(ious), dtype=np.int16)[:, None] & 1 > 0
+    return (joined & (1 << np.arange(len(ious), dtype=np.int16))[:, None]) > 0
 
 
 def by_preference(pairs: Pairs, scores: np.ndarray) -> Pairs:

@@ -126,6 +126,17 @@ def test_agnostic_nms_drops_the_second_class_of_a_box(tmp_path, capsys):
         assert json.loads(capsys.readouterr().out)["ap50"] == scores["ap50"] == wanted
 
 
+@pytest.mark.parametrize(
+    ("side", "batch", "groups"), [(64, 1, [16, 4]), (64, 6, [18, 2]), (2500, 1, [1] * 20)]
+)
+def test_small_pictures_reach_the_model_in_groups_and_large_ones_alone(side, batch, groups):
+    model, seen, done = Replay(["a"], {}), [], []
+    model.predict_samples = lambda samples, **_: seen.append(len(samples)) or [found()] * len(samples)
+    sample = Sample(np.broadcast_to(np.uint8(0), (side, side, 3)), [[0, 0, 9, 9]], [0])
+    pydet.evaluate(model, Dataset([sample] * 20, ("a",), checked=True), batch=batch, progress=done.append)
+    assert (seen, done[-1]) == (groups, 1)
+
+
 def test_with_few_objects_only_a_hundred_detections_count_as_in_coco():
     wrong = [[20, 20, 29, 29, 0.9, 0]] * 100
     scores = scored(Sample(0, [[0, 0, 9, 9]], [0]), found(*wrong, [0, 0, 9, 9, 0.5, 0]))
