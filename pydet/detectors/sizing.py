@@ -12,9 +12,11 @@ class SelfSizing(Detector):
 
     Attributes:
         open_settings: The names that `train` may choose. A setting that the user gave is never among them.
+        relative_cost: About how much longer than the small YOLO it takes to train on a pixel.
     """
 
     open_settings: frozenset[str] = frozenset()
+    relative_cost = 1.0
 
     def leave_open(self, preset: str, given: Collection[str]) -> None:
         """The constructor's last step. Only a model that can train on crops may get a larger input."""

@@ -222,7 +222,7 @@ def _fit_input(
     """A resumed run keeps its first choice, on whatever machine it goes on."""
     if isinstance(model, SelfSizing):
         before, on_gpu = vars(model.settings), device.type == "cuda"
-        affordable = affordable_side(plan, device, len(data) * before["epochs"])
+        affordable = affordable_side(plan, device, len(data) * before["epochs"] * model.relative_cost)
         if earlier:
             chosen = {
                 name: earlier.record["model"]["config"].get(name, before[name])

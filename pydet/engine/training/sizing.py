@@ -57,7 +57,9 @@ def choose_input(
     small = max(float(data.in_input(start.format, tile).prod(dim=1).sqrt().quantile(_SMALLER_SHARE)), 1e-3)
     typical = _typical_side(data, tile)
     spare = 0 if tile else min(affordable, size * _AMPLE / small, typical)
-    wanted = max(min(size * _WANTED / small if small < _ENOUGH else size, typical), spare)
+    at_usual_size = small * _USUAL_SIZE / size
+    needs_more = (at_usual_size if "size" in open_settings else small) < _ENOUGH
+    wanted = max(min(size * _WANTED / small if needs_more else size, typical), spare)
 
     chosen = size
     if "size" in open_settings:
@@ -76,7 +78,7 @@ def choose_input(
         if _narrowest(data, input_format, tile) < _ONE_CELL:
             tile = _tile_for_every_class(data, input_format, tile)
 
-    are_small = chosen > _USUAL_SIZE and small * _USUAL_SIZE / size < _ENOUGH
+    are_small = chosen > _USUAL_SIZE and at_usual_size < _ENOUGH
     crop = start.crop or (_CROP if are_small and not on_gpu else 0)
     values = {
         "size": chosen,

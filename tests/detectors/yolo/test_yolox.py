@@ -86,3 +86,12 @@ def test_tiles_find_what_the_whole_picture_is_too_large_for(nano, data_dir):
     model = pydet.load(nano)
     assert "dog" not in model.predict(scene)[0].names
     assert "dog" in model.predict(scene, tile=700)[0].names
+
+
+@pytest.mark.parametrize(
+    ("objects", "given", "lr"), [(4, 0, 1e-4), (400, 0, 3e-4), (9000, 0, 1e-3), (4, 0.5, 0.5)]
+)
+def test_more_objects_get_a_higher_learning_rate(objects, given, lr):
+    model = tiny(lr=given)
+    model.adapt_to([pydet.Sample.of("a.png", {"boxes": [[0, 0, 9, 9]] * objects, "labels": [0] * objects})])
+    assert model.stages()[0].lr == pytest.approx(lr)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from pydet.data.dataset import Dataset
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.presets import choose_settings, require
 from pydet.detectors.sizing import SelfSizing
@@ -15,6 +16,9 @@ from pydet.detectors.yolo.decoding import Head
 from pydet.detectors.yolo.grid_detector import GridDetector, InputSettings
 from pydet.detectors.yolo.yolox.network import STRIDES, Network, Scale
 from pydet.transforms.resizing import InputFormat
+
+_LOWEST_LR, _HIGHEST_LR, _LR_FOR_ONE_OBJECT = 1e-4, 1e-3, 1.5e-5
+_WORK_OF_THE_SMALL_YOLO = 400  # Nano, with 512, takes about 1.3 times as long.
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Settings(InputSettings):
     frozen_stride: int = 4
     frozen_norm: bool = True
     batch: int = 4
-    lr: float = 3e-4
+    lr: float = 0.0
     backbone_lr: float = 0.5
     class_lr: float = 10.0
     epochs: int = 30
@@ -50,6 +54,7 @@ class YOLOX(SelfSizing, GridDetector):
     kind = "yolox"
     settings: Settings
     network: Network
+    _lr_for_the_data = _LOWEST_LR
 
     def __init__(self, classes: Sequence[str], **changes: Any) -> None:
         settings = choose_settings({"nano": Settings()}, "nano", True, changes)
@@ -58,6 +63,7 @@ class YOLOX(SelfSizing, GridDetector):
         self.network = Network(Scale(settings.width, settings.depth, settings.depthwise), len(classes))
         self.network.to(memory_format=torch.channels_last)
         self.network.backbone[: max(0, settings.frozen_stride.bit_length() - 1)].requires_grad_(False)
+        self.relative_cost = settings.width**2 * (1 + settings.depth) / _WORK_OF_THE_SMALL_YOLO
         self.close_input()
         self.train()
 
@@ -79,6 +85,11 @@ class YOLOX(SelfSizing, GridDetector):
     def class_layers(self) -> dict[str, ClassRows]:
         return {f"network.heads.{level}.classes": ClassRows("sigmoid") for level in range(len(STRIDES))}
 
+    def adapt_to(self, data: Dataset) -> None:
+        """Few objects cannot replace what large steps would make it forget of COCO."""
+        objects = sum(int((~sample.ignored).sum()) for sample in data)
+        self._lr_for_the_data = min(max(_LR_FOR_ONE_OBJECT * math.sqrt(objects), _LOWEST_LR), _HIGHEST_LR)
+
     def stages(self) -> list[Stage]:
         settings = self.settings
         return [
@@ -87,7 +98,7 @@ class YOLOX(SelfSizing, GridDetector):
                 settings.augmentation(self.input_format, self.classes),
                 self.loss_terms,
                 settings.batch,
-                settings.lr,
+                settings.lr or self._lr_for_the_data,
                 settings.epochs,
                 backbone_lr=settings.backbone_lr,
                 rates=dict.fromkeys(self.class_layers(), settings.class_lr),
