@@ -104,8 +104,11 @@ class InputFormat:
         pixels = self._in_channels(pixels).float().div_(255)
         if pixels.shape[1:] != (height, width):
             pixels = self._interpolated(pixels, placement)
-        margins = (left, self.size[1] - width - left, top, self.size[0] - height - top)
-        return F.pad(pixels, margins, value=_LETTERBOX_GREY) if self.letterbox else pixels
+        if not self.letterbox:
+            return pixels
+        margins = (0, 0, left, self.size[1] - width - left, top, self.size[0] - height - top)
+        # The channels stay last in memory, which saves two slow copies.
+        return F.pad(pixels.permute(1, 2, 0), margins, value=_LETTERBOX_GREY).permute(2, 0, 1)
 
     def _in_channels(self, pixels: Tensor) -> Tensor:
         return pixels if len(pixels) == self.channels else _grey(pixels)
