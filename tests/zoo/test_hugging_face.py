@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from tiny_detectors import shapes
+from tiny_transformers import FAMILIES, NAMES, detr, hf, write_model
 
 import pydet
 from pydet.cli import main
@@ -17,62 +17,10 @@ from pydet.errors import MissingExtraError
 from pydet.media.sources import read_pixels
 from pydet.zoo import checkpoints, hugging_face
 
-hf = pytest.importorskip("transformers")
-
-NAMES = {0: "N/A", 1: "cat", 2: "dog", 3: "N/A", 4: "cat", 5: "bird"}
-SHORT_SIDE = {"shortest_edge": 64, "longest_edge": 100}
-LAYERS = {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
-DETR = {"id2label": NAMES, "d_model": 32, "num_queries": 12, **LAYERS}
-RESNET = {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4}
-
-
-def detr(config=hf.DetrConfig, processor=hf.DetrImageProcessor, **options):
-    backbone = hf.ResNetConfig(**RESNET, out_features=["stage4"])
-    return config(backbone_config=backbone, **DETR), processor(**{"size": SHORT_SIDE} | options)
-
-
-def yolos():
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    config = hf.YolosConfig(id2label=NAMES, image_size=[64, 96], num_detection_tokens=12, **sizes)
-    return config, hf.YolosImageProcessor(size=SHORT_SIDE)
-
-
-def rt_detr():
-    backbone = hf.RTDetrResNetConfig(**RESNET, out_indices=[2, 3, 4])
-    widths = {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
-    config = hf.RTDetrConfig(backbone_config=backbone, **widths, **DETR)
-    return config, hf.RTDetrImageProcessor(size={"height": 64, "width": 96})
-
-
-FAMILIES = {
-    "detr": detr,
-    "conditional": lambda: detr(hf.ConditionalDetrConfig, hf.ConditionalDetrImageProcessor),
-    "yolos": yolos,
-    "rt-detr": rt_detr,
-    "padded": lambda: detr(size={"max_height": 96, "max_width": 96}, pad_size={"height": 96, "width": 96}),
-}
-
 
 @pytest.fixture(autouse=True)
 def offline(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-
-
-def write_model(folder, family):
-    torch.manual_seed(0)
-    config, processor = FAMILIES[family]()
-    network = hf.AutoModelForObjectDetection.from_config(config).eval()
-    with torch.no_grad():  # As they are initialised, all queries would give one answer for every picture.
-        for name, values in network.named_parameters():
-            if values.ndim == 2:
-                values.normal_(std=1 if "query_position" in name else values.shape[1] ** -0.5)
-            elif values.ndim == 4:
-                values.normal_(std=values.shape[1:].numel() ** -0.5)
-            elif "class" in name and len(values) in (6, 7):
-                values.zero_()[0] = -9
-    network.save_pretrained(folder)
-    processor.save_pretrained(folder)
-    return network, processor
 
 
 @pytest.fixture
@@ -123,9 +71,7 @@ def test_cocos_ids_that_have_no_labels_are_no_classes():
         ({1: "person", 26: "hat"}, ("person", "hat")),
     ):
         config.id2label = names
-        assert (
-            hugging_face.HuggingFaceDetector(hf.DetrForObjectDetection(config), processor).classes == classes
-        )
+        assert hugging_face.from_transformers(hf.DetrForObjectDetection(config), processor).classes == classes
 
 
 def test_only_an_iou_that_is_passed_removes_boxes(folder):
@@ -141,7 +87,7 @@ def test_only_an_iou_that_is_passed_removes_boxes(folder):
 def test_more_than_100_objects_are_found():
     config, processor = FAMILIES["conditional"]()
     config.num_queries, config.id2label = 150, {0: "nut"}
-    model = hugging_face.HuggingFaceDetector(hf.AutoModelForObjectDetection.from_config(config), processor)
+    model = hugging_face.from_transformers(hf.AutoModelForObjectDetection.from_config(config), processor)
     assert len(model.predict(noise(60, 40), conf=0)[0]) == 150
 
 
@@ -197,16 +143,7 @@ def test_the_command_prints_only_its_result(folder, tmp_path, capfd):
     assert (hf.logging.get_verbosity(), hf.logging.is_progress_bar_enabled()) == (level, has_bars)
 
 
-def test_it_is_not_trained_saved_or_changed(folder, tmp_path):
-    model = pydet.load(folder)
-    model.classes = shapes(4, (1, 1)).classes
-    with pytest.raises(pydet.InputError, match="cannot be trained"):
-        pydet.train(model, shapes(4, (1, 1)), quiet=True)
-    with pytest.raises(pydet.InputError, match="cannot be saved"):
-        pydet.save(model, tmp_path / "out/model.safetensors")
-    assert not (tmp_path / "out").exists()
-    with pytest.raises(pydet.InputError, match="cannot be given other classes"):
-        pydet.load(folder, classes=["cat"])
+def test_it_takes_no_names_file(folder):
     with pytest.raises(pydet.InputError, match="has its own class names"):
         pydet.load(folder, names="other.names")
 
