@@ -59,6 +59,7 @@ nav:
       - Detectors:
           - detectors.md
           - detectors/yolo.md
+          - detectors/detr.md
           - detectors/faster-rcnn.md
           - detectors/fast-rcnn.md
           - detectors/r-cnn.md

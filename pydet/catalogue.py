@@ -13,6 +13,7 @@ Kind = TypeVar("Kind", bound="type[Detector]")
 # By the name in commands and checkpoints. Each class is also an attribute of `pydet`.
 DETECTORS = {
     "yolo": "pydet.detectors.yolo.model:YOLO",
+    "detr": "pydet.detectors.detr.model:DETR",
     "faster-rcnn": "pydet.detectors.rcnn.faster:FasterRCNN",
     "fast-rcnn": "pydet.detectors.rcnn.fast:FastRCNN",
     "rcnn": "pydet.detectors.rcnn.rcnn:RCNN",

@@ -15,6 +15,7 @@ from pydet.detectors.proposals.selective_search import initial_segments
 from pydet.media.drawing import draw_sheet
 
 FOLDER = Path(__file__).parents[1] / "docs/pictures"
+KINDS = [kind for kind in DETECTORS if kind != "detr"]  # It cannot be built without a trained model.
 SIZE = 128
 SEARCH = {"search": "single", "proposals": 50}
 CHANGES = {
@@ -51,7 +52,7 @@ def draw(kind: str, minutes: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=DETECTORS, default=DETECTORS)
+    parser.add_argument("--only", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--minutes", type=float, default=0.5, help="of training for each")
     options = parser.parse_args()
     image = generate_shapes(1, 256, seed=3, objects=(4, 4))[0].image

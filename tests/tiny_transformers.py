@@ -1,4 +1,4 @@
-"""Hugging Face's detectors as tiny networks with random weights. Importing this skips without transformers."""
+"""Hugging Face's detectors as tiny networks with random weights. It skips without transformers."""
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ hf = pytest.importorskip("transformers")
 NAMES = {0: "N/A", 1: "cat", 2: "dog", 3: "N/A", 4: "cat", 5: "bird"}
 SHORT_SIDE = {"shortest_edge": 64, "longest_edge": 100}
 LAYERS = {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
-DETR = {"id2label": NAMES, "d_model": 32, "num_queries": 12, **LAYERS}
+DETR = {"id2label": NAMES, "d_model": 32, "num_queries": 12, "dropout": 0.0, **LAYERS}
 RESNET = {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4}
 HYBRID_ENCODER = {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
 SQUARE = {"height": 64, "width": 64}

@@ -147,7 +147,7 @@ class Detector(Predictor):
 
 
 def as_detector(model: Predictor, action: str) -> Detector:
-    """Refuses an optimized, ONNX or Hugging Face model."""
+    """Refuses an optimized or ONNX model."""
     if not isinstance(model, Detector):
         raise InputError(f"this {model.kind} model only predicts, so it cannot be {action}")
     return model

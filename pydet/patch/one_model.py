@@ -1,4 +1,4 @@
-"""The replacements of `patch_transformers` for the modules of one model. All other models stay as they are."""
+"""The replacements of `patch_transformers` for the modules of one model. Other models stay as they are."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial

@@ -29,7 +29,7 @@ from pydet.structures.classes import find_classes, listed
 from pydet.text import read_class_names
 from pydet.zoo import from_yolox
 from pydet.zoo.fingerprints import fingerprints_in, pictures_of
-from pydet.zoo.hugging_face_loading import load_hugging_face
+from pydet.zoo.hugging_face import load_hugging_face
 from pydet.zoo.migrations import FORMAT_VERSION, migrated_header, migrated_tensors
 from pydet.zoo.published import MODELS, fetch
 
@@ -85,7 +85,7 @@ def load(
 
     Returns:
         The model, on the CPU and in evaluation mode. It is a `Detector`, which can be trained, unless it
-        is an ONNX or Hugging Face model.
+        is an ONNX model.
 
     Raises:
         InputError: If a file is malformed or unsupported, the files do not belong together, or a
@@ -133,7 +133,7 @@ def save(model: Predictor, path: str | PathLike[str]) -> None:
             folders are created.
 
     Raises:
-        InputError: If `path` is a folder, or the model is an optimized, ONNX or Hugging Face model.
+        InputError: If `path` is a folder, or the model is an optimized or ONNX model.
     """
     path = Path(path)
     if path.is_dir():

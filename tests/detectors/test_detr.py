@@ -127,7 +127,8 @@ def test_each_kind_resumes_and_loads_in_a_new_process_with_no_network(tmp_path):
     script = """if True:
         import json, socket, sys, pydet
         socket.socket.connect = socket.getaddrinfo = lambda *_, **__: sys.exit("it used the network")
-        results = [pydet.load(f"{kind}/best.safetensors").predict("picture.png", conf=0)[0] for kind in sys.argv[1:]]
+        models = [pydet.load(f"{kind}/best.safetensors") for kind in sys.argv[1:]]
+        results = [model.predict("picture.png", conf=0)[0] for model in models]
         print(json.dumps([[found.boxes.tolist(), found.scores.tolist(), found.names] for found in results]))
     """
     command = [sys.executable, "-c", script, *KINDS]

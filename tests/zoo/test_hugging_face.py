@@ -70,7 +70,7 @@ def test_cocos_ids_that_have_no_labels_are_no_classes():
         ({1: "person"} | unused, ("person",)),
         ({1: "person", 26: "hat"}, ("person", "hat")),
     ):
-        config.id2label = names
+        config.id2label = dict.fromkeys(range(91), "N/A") | names
         assert hugging_face.from_transformers(hf.DetrForObjectDetection(config), processor).classes == classes
 
 

@@ -1,4 +1,4 @@
-"""transformers' own loss for a set of predictions, with pydet's matcher and pydet's rule for ignored boxes."""
+"""transformers' own loss for a set of predictions, with pydet's matcher and its rule for ignored boxes."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""DETR (Carion et al., 2020) and its successors. Each query predicts one object, so there is no NMS."""
+"""DETR (Carion et al., 2020) and its successors. Each of a set of queries predicts one object."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pydet import ops
+from pydet import defaults, ops
 from pydet.data.dataset import Dataset
 from pydet.detectors.base import Detector
 from pydet.detectors.class_layers import ClassRows
@@ -45,6 +45,7 @@ class Settings:
     batch: int = 4
     lr: float = 3e-5
     epochs: int = 30
+    dropout: float = 0.0
     zoom: float = 1.3
     flip: float = 0.5
     network: dict = field(default_factory=dict, repr=False)
@@ -52,7 +53,7 @@ class Settings:
     label_of_id: tuple[int, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        require(self, size=(0, MAX_INPUT_SIDE), picture_size=(0, 2**31), class_lr=(0, 1e6))
+        require(self, size=(0, MAX_INPUT_SIDE), picture_size=(0, 2**31), class_lr=(0, 1e6), dropout=(0, 1))
         if self.tile:
             tile_shape(self.tile)
 
@@ -69,7 +70,6 @@ class DETR(SelfSizing):
     """
 
     kind = "detr"
-    default_iou = 1.0
 
     settings: Settings
     mean: Tensor
@@ -98,12 +98,12 @@ class DETR(SelfSizing):
         self._first_ids = tuple(first_ids[label] for label in range(len(classes)))
 
         self.processor = build_processor(settings.processor)
-        self.network = build_network(settings.network, self._names)
+        self.network = build_network(settings.network | {"dropout": float(settings.dropout)}, self._names)
         self.network.loss_function = partial(set_loss, self.network.loss_function)
-        use_kernels(self.network)
+        use_kernels(self.network.to(memory_format=torch.channels_last))
         for name, parameter in self.network.named_parameters():
-            if "backbone" in name.split(".") and not settings.backbone_lr:
-                parameter.requires_grad_(False)
+            if "backbone" in name.split("."):
+                parameter.requires_grad_(settings.backbone_lr > 0)
         mean, std = mean_and_std(self.processor)
         ids = {"label_of_id": torch.tensor(labels), "id_of_label": torch.tensor(self._first_ids)}
         for name, values in {"mean": mean, "std": std, **ids}.items():
@@ -112,7 +112,7 @@ class DETR(SelfSizing):
 
     def forward(self, images: Tensor, **labels: Any) -> Any:
         """The network's own output, for a batch [B,3,H,W] in 0 to 1."""
-        pixels = ((images - self.mean) / self.std).contiguous()
+        pixels = (images - self.mean) / self.std
         is_masked = self.input_format.letterbox and "pixel_mask" in self.processor.model_input_names
         mask = {"pixel_mask": picture_mask(pixels)} if is_masked else {}
         with _explained(images):
@@ -151,8 +151,13 @@ class DETR(SelfSizing):
                 module.eval()
         return self
 
+    def adopt(self, chosen: Mapping[str, int]) -> None:
+        super().adopt(chosen)
+        # A published network has learnt to give no duplicates. A short fine-tuning does not teach that again.
+        self.default_iou = defaults.IOU if self.settings.size else 1.0
+
     def adapt_to(self, data: Dataset) -> None:
-        """Training needs one input size. A network that takes any starts small, since steps are then quick."""
+        """Training needs one input size. A network that takes any starts small, for quick steps."""
         if isinstance(published := self.input_format, ProcessorFormat):
             takes_any_size = "shortest_edge" in published.rule
             self.adopt({"size": min(_FIRST_SIZE, *published.size) if takes_any_size else max(published.size)})
