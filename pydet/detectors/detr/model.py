@@ -41,9 +41,9 @@ class Settings:
     tile: int = 0
     picture_size: int = 0
     backbone_lr: float = 0.0
-    class_lr: float = 60.0
+    class_lr: float = 40.0
     batch: int = 4
-    lr: float = 3e-5
+    lr: float = 5e-5
     epochs: int = 30
     dropout: float = 0.0
     zoom: float = 1.3
