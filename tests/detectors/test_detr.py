@@ -100,6 +100,24 @@ def test_the_backbone_learns_only_if_it_has_a_rate():
         assert any(values.requires_grad for values in model.network.model.backbone.parameters()) == (rate > 0)
 
 
+def test_it_warns_of_more_objects_than_queries_and_learns_from_some():
+    model, boxes = tiny("detr"), [[x, 0, x + 20, 30] for x in range(13)]
+    data = [pydet.Sample(shapes(1)[0].image, boxes[:count], [0] * count) for count in (12, 13)]
+    with pytest.warns(UserWarning, match="1 pictures have more than the 12 objects"):
+        assert pydet.train(model, data, epochs=1, hold_out=0, quiet=True).history[-1]["loss"] > 0
+
+
+@pytest.mark.parametrize(
+    ("published_size", "size"),
+    [({"shortest_edge": 800, "longest_edge": 1333}, 320), ({"height": 640, "width": 640}, 640)],
+)
+def test_training_makes_the_input_a_square_and_turns_nms_on(published_size, size):
+    network, processor = published("detr")
+    model = from_transformers(network, type(processor)(size=published_size))
+    model.adapt_to(shapes(1))
+    assert (model.input_format.place((90, 50)).size, model.default_iou) == ((size, size), 0.45)
+
+
 class Interruption(pydet.Callback):
     def on_step(self, state):
         if state.step == 3:
@@ -143,7 +161,7 @@ def test_the_command_trains_and_reports_and_its_model_exports(tmp_path, monkeypa
     assert main(["train", "detr", "data", "--from", "published", "--epochs", "1", "--out", "run"]) == 0
     assert list(tmp_path.glob("run/report*"))
     model = pydet.load("run/best.safetensors")
-    pydet.export(model, "model.onnx", conf=0, iou=1)
+    pydet.export(model, "model.onnx", conf=0)
     found, wanted = (some.predict(data[0].image, conf=0)[0] for some in (pydet.load("model.onnx"), model))
     assert len(found)
     assert_same_detections(found, wanted)

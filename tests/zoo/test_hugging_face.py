@@ -50,10 +50,18 @@ def test_it_finds_what_transformers_finds(family, tmp_path):
         names = [NAMES[label] for label in theirs["labels"].tolist()]
         order = theirs["scores"].argsort(descending=True, stable=True).tolist()
         kept = [at for at in order if names[at] != "N/A" and (boxes[at, 2:] > boxes[at, :2]).all()]
+        if outputs.logits.shape[2] == len(NAMES):  # A query can score two ids of one name, which count once.
+            queries = [(names[at], *theirs["boxes"][at].tolist()) for at in kept]
+            kept = [kept[queries.index(query)] for query in dict.fromkeys(queries)]
         assert kept
+        if family in ("rt-detr", "d-fine", "rf-detr"):  # Their processors keep only the best.
+            found = found[: len(kept)]
         assert found.names == [names[at] for at in kept]
-        torch.testing.assert_close(found.scores, theirs["scores"][kept], atol=1e-4, rtol=0)
-        torch.testing.assert_close(found.boxes, boxes[kept], atol=0.6 if family == "padded" else 0.02, rtol=0)
+        close = 5e-3 if family == "rf-detr" else 1e-4  # Its processor resizes without rounding to bytes.
+        torch.testing.assert_close(found.scores, theirs["scores"][kept], atol=close, rtol=0)
+        torch.testing.assert_close(
+            found.boxes, boxes[kept], atol=0.6 if family in ("padded", "rf-detr") else 0.02, rtol=0
+        )
 
 
 @pytest.mark.parametrize(("winner", "names"), [(3, set()), (4, {"cat"}), (5, {"bird"})])

@@ -1,5 +1,6 @@
 """DETR (Carion et al., 2020) and its successors. Each of a set of queries predicts one object."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -70,6 +71,7 @@ class DETR(SelfSizing):
     """
 
     kind = "detr"
+    relative_cost = 13.0
 
     settings: Settings
     mean: Tensor
@@ -158,6 +160,14 @@ class DETR(SelfSizing):
 
     def adapt_to(self, data: Dataset) -> None:
         """Training needs one input size. A network that takes any starts small, for quick steps."""
+        queries = (
+            getattr(self.network.config, "num_queries", None) or self.network.config.num_detection_tokens
+        )
+        if crowded := sum(int((~sample.ignored).sum()) > queries for sample in data):
+            warnings.warn(
+                f"{crowded} pictures have more than the {queries} objects that this model can find",
+                stacklevel=3,
+            )
         if isinstance(published := self.input_format, ProcessorFormat):
             takes_any_size = "shortest_edge" in published.rule
             self.adopt({"size": min(_FIRST_SIZE, *published.size) if takes_any_size else max(published.size)})
