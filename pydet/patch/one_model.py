@@ -16,11 +16,38 @@ _FAMILIES = (deformable.REPLACEMENTS, deformable.compare), (hungarian.REPLACEMEN
 def use_kernels(model: nn.Module) -> None:
     """Gives its matchers and deformable attention to pydet's operators."""
     for module in model.modules():
-        if replacement := _replacement(type(module).forward):
+        forward = type(module).forward
+        if replacement := _replacement(forward):
             vars(module)["forward"] = partial(replacement, module)
-        for name, value in vars(module).items():  # D-FINE keeps its attention function as an attribute.
-            if isinstance(value, FunctionType) and (replacement := _replacement(value)):
-                vars(module)[name] = replacement
+        elif type(module).__name__.endswith("DeformableAttention"):
+            # Its formula is an attribute, as in D-FINE, or a function beside it, as in RT-DETRv2.
+            vars(module).update(_replacements(vars(module)))
+            changes = _replacements(forward.__globals__) | {"torch_compilable_check": _unchecked}
+            vars(module)["forward"] = partial(WithGlobals(forward, changes), module)
+
+
+class WithGlobals:
+    """A copy of a function, for which some names of its module stand for other things."""
+
+    def __init__(self, function: Any, changes: Mapping[str, Any]) -> None:
+        self._made_from = function, changes
+        names = function.__globals__ | changes
+        self._copy = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._copy(*arguments, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WithGlobals, self._made_from
+
+
+def _unchecked(*_: object) -> None:
+    """The layer checks shapes that its own model made. That waits for a GPU, and has no form in ONNX."""
+
+
+def _replacements(named: Mapping[str, Any]) -> dict[str, Any]:
+    found = {name: _replacement(value) for name, value in named.items() if isinstance(value, FunctionType)}
+    return {name: replacement for name, replacement in found.items() if replacement}
 
 
 @cache
@@ -35,10 +62,3 @@ def _replacement(function: FunctionType) -> Callable[..., Any] | None:
                 return None
             return partial(replacements[target], function)
     return None
-
-
-def with_globals(function: FunctionType, changes: Mapping[str, Any]) -> FunctionType:
-    """A copy of the function, for which some names of its module stand for other things."""
-    return FunctionType(
-        function.__code__, function.__globals__ | dict(changes), argdefs=function.__defaults__
-    )

@@ -11,7 +11,7 @@ from torch import Tensor
 from pydet import ops
 from pydet.nn.sampling import lies_on_ignored
 from pydet.patch.hungarian import Named, Pairs
-from pydet.patch.one_model import use_kernels, with_globals
+from pydet.patch.one_model import WithGlobals, use_kernels
 from pydet.structures import Targets
 
 
@@ -25,14 +25,14 @@ def as_labels(targets: Targets, extent: Tensor, id_of_label: Tensor) -> list[Nam
     ]
 
 
-def set_loss(original: FunctionType, *arguments: Any, **options: Any) -> Any:
-    """Runs one of transformers' loss functions, each of which builds a new criterion at every call."""
+def set_loss(original: FunctionType) -> WithGlobals:
+    """From one of transformers' loss functions, each of which builds a new criterion at every call."""
     criteria = {
         name: partial(_criterion, kind)
         for name, kind in original.__globals__.items()
         if isinstance(kind, type) and hasattr(kind, "get_loss")
     }
-    return with_globals(original, criteria)(*arguments, **options)
+    return WithGlobals(original, criteria)
 
 
 def _criterion(kind: type, *arguments: Any, **options: Any) -> Any:

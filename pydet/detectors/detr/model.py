@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -101,7 +100,7 @@ class DETR(SelfSizing):
 
         self.processor = build_processor(settings.processor)
         self.network = build_network(settings.network | {"dropout": float(settings.dropout)}, self._names)
-        self.network.loss_function = partial(set_loss, self.network.loss_function)
+        self.network.loss_function = set_loss(self.network.loss_function)
         use_kernels(self.network.to(memory_format=torch.channels_last))
         for name, parameter in self.network.named_parameters():
             if "backbone" in name.split("."):
