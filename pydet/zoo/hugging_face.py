@@ -82,11 +82,12 @@ def _read(source: str) -> tuple[Any, Any]:
 
 def _real_classes(names: Mapping[int, str]) -> tuple[list[str], list[int]]:
     """Each name once, without placeholders such as those in COCO's unused ids; and the label of each id."""
-    real = {id_: name for id_, name in sorted(names.items()) if name.strip().lower() not in _PLACEHOLDERS}
+    ids = range(len(names))
+    real = {id_: names[id_] for id_ in ids if names.get(id_, "").strip().lower() not in _PLACEHOLDERS}
     if _NEVER_LABELLED_IN_COCO.items() <= real.items():
         real = {id_: name for id_, name in real.items() if id_ not in _NEVER_LABELLED_IN_COCO}
     classes = list(dict.fromkeys(real.values()))
-    return classes, [classes.index(real[id_]) if id_ in real else NO_CLASS for id_ in range(len(names))]
+    return classes, [classes.index(real[id_]) if id_ in real else NO_CLASS for id_ in ids]
 
 
 @contextmanager
