@@ -70,7 +70,7 @@ def published(family):
             elif values.ndim == 4:
                 values.normal_(std=values.shape[1:].numel() ** -0.5)
             elif "class" in name and len(values) in (6, 7):
-                values.zero_()[0] = -9
+                values.zero_()[[0, 3]] = -9
     return network, processor
 
 

@@ -119,6 +119,13 @@ def test_training_makes_the_input_a_square_and_turns_nms_on(published_size, size
     assert (model.input_format.place((90, 50)).size, model.default_iou) == ((size, size), 0.45)
 
 
+def test_boxes_that_are_no_numbers_are_reported_as_divergence():
+    model = tiny("detr").with_classes(CLASSES)
+    model.network.bbox_predictor.layers[-1].bias.data[0] = torch.nan
+    with pytest.raises(pydet.InputError, match="training diverged"):
+        pydet.train(model, shapes(2, (1, 1)), epochs=1, hold_out=0, quiet=True)
+
+
 class Interruption(pydet.Callback):
     def on_step(self, state):
         if state.step == 3:

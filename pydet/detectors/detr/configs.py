@@ -30,7 +30,7 @@ def check_transformers() -> None:
     check_extra("a Hugging Face model", "transformers", "transformers")
 
 
-def detector_config(model_type: object) -> Any:
+def detector_config(model_type: Any) -> Any:
     """transformers' class for the config of such a detector."""
     from transformers import CONFIG_MAPPING
     from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES as DETECTORS
@@ -55,7 +55,8 @@ def build_network(values: Mapping[str, Any], names: Sequence[str]) -> Any:
 
     kind = detector_config(values.get("model_type"))
     config = kind(**_architecture(values, kind), id2label=dict(enumerate(names)), tie_word_embeddings=False)
-    return MODEL_FOR_OBJECT_DETECTION_MAPPING[kind](config)
+    network: Any = MODEL_FOR_OBJECT_DETECTION_MAPPING[kind]
+    return network(config)
 
 
 def build_processor(values: Mapping[str, Any]) -> Any:
@@ -75,7 +76,7 @@ def _architecture(values: Mapping[str, Any], kind: Any) -> dict[str, Any]:
     own = {field.name for field in fields(kind)} - {field.name for field in fields(PreTrainedConfig)}
     kept = _only(sorted((own | _BACKBONE_OUTPUTS) - _LEFT_OUT), values)
     for name, value in kept.items():
-        counts = value if isinstance(value, list) else [value]
+        counts = [len(value), *value] if isinstance(value, list) else [value]
         if _COUNTS.search(name) and any(
             isinstance(n, int | float) and abs(n) > _LARGEST_COUNT for n in counts
         ):

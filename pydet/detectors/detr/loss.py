@@ -25,14 +25,29 @@ def as_labels(targets: Targets, extent: Tensor, id_of_label: Tensor) -> list[Nam
     ]
 
 
-def set_loss(original: FunctionType) -> WithGlobals:
+def set_loss(original: FunctionType) -> Callable[..., Any]:
     """From one of transformers' loss functions, each of which builds a new criterion at every call."""
     criteria = {
         name: partial(_criterion, kind)
         for name, kind in original.__globals__.items()
         if isinstance(kind, type) and hasattr(kind, "get_loss")
     }
-    return WithGlobals(original, criteria)
+    return partial(_unless_diverged, WithGlobals(original, criteria))
+
+
+def _unless_diverged(
+    loss: Callable[..., Any],
+    logits: Tensor,
+    labels: Any,
+    device: Any,
+    boxes: Tensor,
+    *more: Any,
+    **options: Any,
+) -> Any:
+    """transformers would complain of the boxes' format. A loss that is no number tells the true cause."""
+    if not boxes.isfinite().all():
+        return boxes.sum() * torch.nan, {}, None
+    return loss(logits, labels, device, boxes, *more, **options)
 
 
 def _criterion(kind: type, *arguments: Any, **options: Any) -> Any:

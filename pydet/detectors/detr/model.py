@@ -129,9 +129,8 @@ class DETR(SelfSizing):
             scores = logits.sigmoid()
         if self.settings.label_of_id:
             by_label = scores.new_zeros(*scores.shape[:2], 1 + len(self.classes))
-            scores = by_label.scatter_reduce(2, (1 + self.label_of_id).expand_as(scores), scores, "amax")[
-                ..., 1:
-            ]
+            places = (1 + self.label_of_id).expand_as(scores)  # The first takes the placeholders.
+            scores = by_label.scatter_reduce(2, places, scores, "amax")[..., 1:]
         return _corners(boxes) * _extent(images, boxes), scores
 
     def export_facts(self) -> dict[str, Any]:
@@ -159,9 +158,8 @@ class DETR(SelfSizing):
 
     def adapt_to(self, data: Dataset) -> None:
         """Training needs one input size. A network that takes any starts small, for quick steps."""
-        queries = (
-            getattr(self.network.config, "num_queries", None) or self.network.config.num_detection_tokens
-        )
+        config = self.network.config
+        queries = getattr(config, "num_queries", None) or config.num_detection_tokens  # the latter in YOLOS
         if crowded := sum(int((~sample.ignored).sum()) > queries for sample in data):
             warnings.warn(
                 f"{crowded} pictures have more than the {queries} objects that this model can find",
@@ -211,6 +209,7 @@ class DETR(SelfSizing):
         """Each network has its own names for them, so they are found as those that one more class changes."""
         with torch.device("meta"):
             wider = build_network(self.settings.network, [*self._names, ""]).state_dict()
+        # With sigmoids too: as there is no objectness, a new class must start as unlikely as the old ones.
         return {
             f"network.{name.removesuffix('.weight')}": _Rows(
                 "softmax", after=len(values) - len(self._names), ids=self._first_ids
