@@ -39,6 +39,8 @@ def test_it_finds_what_transformers_finds(family, tmp_path):
     model, pictures = pydet.load(tmp_path), [noise(150, 110), noise(150, 110), noise(41, 96)]
     assert model.classes == ("cat", "dog", "bird")
     assert model.trained_on is None
+    if family == "rf-detr":  # Its processor would resize without rounding to bytes.
+        pictures = [picture.resize((64, 64)) for picture in pictures]
 
     for picture, found in zip(pictures, model.predict(pictures, conf=0, batch=2), strict=True):
         with torch.no_grad():
@@ -57,11 +59,8 @@ def test_it_finds_what_transformers_finds(family, tmp_path):
         if family in ("rt-detr", "d-fine", "rf-detr"):  # Their processors keep only the best.
             found = found[: len(kept)]
         assert found.names == [names[at] for at in kept]
-        close = 5e-3 if family == "rf-detr" else 1e-4  # Its processor resizes without rounding to bytes.
-        torch.testing.assert_close(found.scores, theirs["scores"][kept], atol=close, rtol=0)
-        torch.testing.assert_close(
-            found.boxes, boxes[kept], atol=0.6 if family in ("padded", "rf-detr") else 0.02, rtol=0
-        )
+        torch.testing.assert_close(found.scores, theirs["scores"][kept], atol=1e-4, rtol=0)
+        torch.testing.assert_close(found.boxes, boxes[kept], atol=0.6 if family == "padded" else 0.02, rtol=0)
 
 
 @pytest.mark.parametrize(("winner", "names"), [(3, set()), (4, {"cat"}), (5, {"bird"})])
