@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 
 from pydet.catalogue import detector_class
 from pydet.detectors import Detector
@@ -47,7 +46,7 @@ def load_hugging_face(source: str) -> Detector:
             return from_transformers(*_read(source))
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
-    except (OSError, ValueError, TypeError, LookupError, RuntimeError, SafetensorError) as error:
+    except Exception as error:  # transformers, the hub and safetensors each have their own types.
         raise InputError(f"{source}: cannot be read as a Hugging Face model: {cause_of(error)}") from error
 
 

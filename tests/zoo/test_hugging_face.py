@@ -181,6 +181,9 @@ def test_incomplete_models_and_other_tasks_are_refused(folder):
     weights.write_bytes(b"cut short")
     with pytest.raises(pydet.InputError, match="cannot be read"):
         pydet.load(folder)
+    (folder / "config.json").write_text(json.dumps({"model_type": "detr", "num_queries": "many"}))
+    with pytest.raises(pydet.InputError, match=r"cannot be read.*num_queries"):
+        pydet.load(folder)
     shutil.rmtree(folder)
     hf.ResNetConfig().save_pretrained(folder)
     with pytest.raises(pydet.InputError, match="resnet model, which is not an object detector"):
