@@ -4,7 +4,6 @@ import json
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -189,15 +188,6 @@ def test_a_published_model_is_saved_as_it_is_and_says_why_it_is_not_exported(tmp
     assert torch.equal(*(some.predict(picture, conf=0)[0].boxes for some in (loaded, model)))
     with pytest.raises(pydet.InputError, match="image processor resizes its pictures"):
         pydet.export(model, tmp_path / "model.onnx")
-
-
-def test_a_stored_model_finds_what_it_found():
-    """Its tensors have transformers' names, so this also fails if a new version changes those."""
-    folder = Path(__file__).parents[1] / "stored/format-2-detr"
-    expected = json.loads((folder / "record.json").read_text())
-    found = pydet.load(folder / "detr.safetensors").predict(folder.parent / "format-1/shapes.png")[0][:2]
-    assert found.names == expected["names"]
-    assert_close(found.boxes, torch.tensor(expected["boxes"]), rtol=0, atol=0.05)
 
 
 @pytest.fixture(scope="module")

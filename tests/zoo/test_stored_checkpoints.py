@@ -52,6 +52,18 @@ def test_the_other_stored_models_find_what_they_found(kind):
     torch.testing.assert_close(points, torch.tensor(expected["points"]), rtol=0, atol=0.05)
 
 
+@pytest.mark.parametrize("kind", ["detr", "yolox"])
+def test_the_models_of_format_2_find_what_they_found(kind):
+    """DETR's tensors have transformers' names, so this also fails if a new version changes those."""
+    if kind == "detr":
+        pytest.importorskip("transformers")
+    folder = FOLDER.with_name(f"format-2-{kind}")
+    expected = json.loads((folder / "record.json").read_text())
+    found = pydet.load(folder / f"{kind}.safetensors").predict(FOLDER / "shapes.png")[0][:2]
+    assert found.names == expected["names"]
+    torch.testing.assert_close(found.boxes, torch.tensor(expected["boxes"]), rtol=0, atol=0.05)
+
+
 def test_a_stored_run_goes_on_with_the_pictures_that_it_held_out(tmp_path):
     run = shutil.copytree(MORE / "interrupted-run", tmp_path / "run")
     model = tiny("sliding-window", width=2, dense=8)
