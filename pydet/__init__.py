@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from pydet.data.reading import read_dataset as read_dataset
     from pydet.data.writing import write_dataset as write_dataset
     from pydet.detectors.base import Detector as Detector
+    from pydet.detectors.detr.model import DETR as DETR
     from pydet.detectors.landmarks.model import Landmarks as Landmarks
     from pydet.detectors.localizer import Localizer as Localizer
     from pydet.detectors.proposals.selective_search import selective_search as selective_search
