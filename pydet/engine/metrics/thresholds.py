@@ -1,6 +1,6 @@
 """Precision, recall and F1 at IoU 0.5, as functions of the confidence threshold."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -76,7 +76,9 @@ def count(matching: Matching, thresholds: np.ndarray) -> tuple[Counts, dict[int,
         rows = rows_of[label]
         wanted = len(verdicts["all"].wanted)
         by_label[label] = Counts(wanted, above(rows[is_correct[rows]]), above(rows[is_wrong[rows]]))
-    return Counts(*map(sum, zip(*map(astuple, by_label.values()), strict=True))), by_label
+    is_judged = np.isin(detections["label"], list(by_label))
+    wanted = sum(own.objects for own in by_label.values())
+    return Counts(wanted, above(is_correct), above(is_wrong & is_judged)), by_label
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray | int) -> np.ndarray:
