@@ -17,6 +17,8 @@ from pydet.media.video import Video, decoder, is_video
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
+BT2020_LUMA = [0.2627, 0.678, 0.0593]
+
 
 def read(path, every=1):
     with Video(path) as video:
@@ -148,6 +150,47 @@ def test_colours_follow_the_stated_matrix_and_range(tmp_path, bits, is_full_rang
         stream.codec_context.colorspace, stream.codec_context.color_range = matrix, 1 + is_full_range
         output.mux(stream.encode(frame) + stream.encode(None))
     assert read(tmp_path / "a.mp4")[0].image[32, 32] == pytest.approx(colour, abs=3)
+
+
+def pq(nits):
+    """BT.2100's inverse EOTF."""
+    y = (nits / 10_000) ** 0.1593017578125
+    return ((0.8359375 + 18.8515625 * y) / (1 + 18.6875 * y)) ** 78.84375
+
+
+def hlg(nits):
+    """BT.2100's inverse OOTF for a screen of 1,000 nits, and then its OETF."""
+    scene = nits / 1000 * (nits @ BT2020_LUMA / 1000).clip(1e-9)[:, None] ** (-0.2 / 1.2)
+    bright = 0.17883277 * np.log((12 * scene - 0.28466892).clip(1e-9)) + 0.55991073
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+
+
+@pytest.mark.parametrize(("curve", "encode", "peak"), [(16, pq, 10_000), (18, hlg, 1000)])
+@pytest.mark.slow
+def test_hdr_keeps_its_colours_and_its_highlights(tmp_path, curve, encode, peak):
+    """An ordinary screen shows (value / 255) ** 2.4, and its white stands for 203 nits (BT.2408)."""
+    colours = np.array([[230, 120, 20], [40, 160, 60], [60, 80, 200]])
+    bt709_to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.088, 0.8956]])
+    greys = np.outer([0, 203 * (32 / 255) ** 2.4, 203, 400, peak], [1, 1, 1])
+    signal = encode(np.vstack([greys, 203 * (colours / 255) ** 2.4 @ bt709_to_bt2020.T]))
+    luma = signal @ BT2020_LUMA
+    blue, red = (signal[:, 2] - luma) / 1.8814, (signal[:, 0] - luma) / 1.4746
+    frame = av.VideoFrame(256, 32, "yuv420p10le")
+    for plane, values in zip(frame.planes, (64 + 876 * luma, 512 + 896 * blue, 512 + 896 * red), strict=True):
+        np.frombuffer(plane, np.uint16).reshape(plane.height, 8, -1)[:] = values.round()[:, None]
+    with av.open(tmp_path / "a.mov", "w") as output:
+        stream = output.add_stream("libx264", 10, {"qp": "0"}, width=256, height=32, pix_fmt="yuv420p10le")
+        codec = stream.codec_context
+        codec.colorspace, codec.color_primaries, codec.color_trc, codec.color_range = 9, 9, curve, 1
+        output.mux(stream.encode(frame) + stream.encode(None))
+
+    black, dark, white, highlight, brightest, *seen = (
+        read(tmp_path / "a.mov")[0].image[16, 16::32].astype(int)
+    )
+    assert np.stack([black, brightest]) == pytest.approx(np.outer([0, 255], [1, 1, 1]), abs=2)
+    assert dark == pytest.approx([32] * 3, abs=9)
+    assert 150 < white.min() < highlight.min() - 10 < 235
+    assert seen / np.max(seen, 1, keepdims=True) == pytest.approx(colours / colours.max(1)[:, None], abs=0.13)
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "flv"])

@@ -16,11 +16,13 @@ with detectors_extra():
     import av
     from av import VideoFrame
     from av.container import InputContainer
+    from av.filter import Graph
     from av.stream import Disposition
-    from av.video.reformatter import VideoReformatter
+    from av.video.reformatter import ColorTrc, VideoReformatter
 
 _MOST_STRETCH = 8  # Beyond this, the stated shape of a pixel is a mistake.
 _MOST_BITS_FOR_VIEWING = 12  # Colour video with no more is made for screens, and its contrast is meant.
+_HDR_CURVES = ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67  # PQ and HLG
 
 
 class Presentation:
@@ -31,6 +33,7 @@ class Presentation:
         if pixel_aspect and 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
             self._stretch = pixel_aspect
         self._reformatter = VideoReformatter()
+        self._tone_mapper: Graph | None = None
 
         # The display matrix moves the pixel (x, y) to (a x + c y, b x + d y).
         matrix = first.side_data.get("DISPLAYMATRIX")
@@ -40,6 +43,10 @@ class Presentation:
         self._flipped_axes = tuple(axis for axis, sign in enumerate((down, across)) if sign < 0)
 
     def to_rgb(self, picture: VideoFrame) -> np.ndarray:
+        if picture.color_trc in _HDR_CURVES:
+            self._tone_mapper = self._tone_mapper or _tone_mapper_for(picture)
+            self._tone_mapper.vpush(picture)
+            picture = self._tone_mapper.vpull()
         width = max(1, round(picture.width * self._stretch))
         layout = _layout_for(picture.format)
         pixels = to_uint8(self._reformatter.reformat(picture, width, picture.height, layout).to_ndarray())
@@ -47,6 +54,18 @@ class Presentation:
         pixels = pixels.swapaxes(0, 1) if self._is_sideways else pixels
         # Always a copy: the decoder may still need its own buffer for the next frame.
         return np.flip(pixels, self._flipped_axes).copy()
+
+
+def _tone_mapper_for(first: VideoFrame) -> Graph:
+    """From HDR to the colours of an ordinary screen. Later frames may have another size."""
+    graph = Graph()
+    graph.link_nodes(
+        graph.add_buffer(None, first.width, first.height, first.format, time_base=Fraction(1)),
+        graph.add("scale", "out_transfer=bt709:out_primaries=bt709:intent=perceptual:eval=frame"),
+        graph.add("format", "rgb24"),
+        graph.add("buffersink"),
+    ).configure()
+    return graph
 
 
 def _layout_for(stored: av.VideoFormat) -> str:
