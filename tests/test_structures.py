@@ -1,7 +1,11 @@
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 import torch
 
 from pydet import Detections
+from pydet.structures.detections import Frame
 
 FOUND = Detections(
     boxes=torch.arange(12.0).view(3, 4),
@@ -50,3 +54,29 @@ def test_moving_to_a_device():
 def test_parts_that_do_not_fit_are_named(wrong):
     with pytest.raises(ValueError, match=f"^{next(iter(wrong))} must (be|have shape)"):
         Detections(**vars(FOUND) | wrong)
+
+
+def test_a_result_as_plain_values():
+    row = {"label": "dog", "score": 0.9, "box": [0, 1, 2, 3], "keypoints": [[0, 1]]}
+    assert FOUND[0].to_dict() == {"source": None, "detections": [row]}
+    in_video = replace(FOUND[:0], source=Path("a.mp4"), frame=Frame(None, 5, 0.2, 0.04))
+    assert in_video.to_dict() == {"source": "a.mp4", "frame": 5, "time": 0.2, "detections": []}
+
+
+def test_a_result_prints_as_a_table_of_limited_length():
+    found = replace(FOUND[:2], keypoints=None, source=Path("a.jpg"))
+    assert repr(found).splitlines() == [
+        "2 detections in a.jpg",
+        "  class  score   x1   y1   x2   y2",
+        "    dog   0.90  0.0  1.0  2.0  3.0",
+        "    cat   0.40  4.0  5.0  6.0  7.0",
+    ]
+    assert repr(found[:0]) == "0 detections in a.jpg"
+    title, _, *rows = repr(Detections.cat([found] * 50)).splitlines()
+    assert (title, len(rows)) == ("100 detections, of which the first 20 are", 20)
+
+
+def test_printed_names_stay_text():
+    found = replace(FOUND, classes=("<b>", "\x1b[2J"), source=Path("<i>.jpg"))
+    assert "\x1b" not in repr(found)
+    assert all(f"&lt;{tag}&gt;" in found._repr_html_() for tag in "bi")

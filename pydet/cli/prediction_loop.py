@@ -83,10 +83,10 @@ def _predict_video(
         return fail(error)
 
     task = bar.add_task("Frames", total=video.length)
-    with video, results.of_video(path, video) as add_frame:
+    with video, results.of_video(video) as add_frame:
         for _, found in search(read_pictures([video], every=every, on_error=fail), is_camera(path)):
             assert found.frame is not None
-            add_frame(found.frame, found)
+            add_frame(found)
             bar.update(task, completed=found.frame.number + 1)
     bar.remove_task(task)
 

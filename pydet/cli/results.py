@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL.Image import Image
@@ -54,14 +54,15 @@ class Results:
                     _save_marked(draw(image, found), drawing)
             self._keep(path if frame is None else image, image, found, stem)
         if self.as_json:
-            _print_json({"image": str(path)}, found)
+            _print_json("image", found)
         else:
             place = path if frame is None else f"{path}, frame {frame.number}"
             _print_summary(place, _counted(Counter(found.names)), drawing)
 
     @contextmanager
-    def of_video(self, path: Path, video: Video) -> Iterator[Callable[[Frame, Detections], None]]:
+    def of_video(self, video: Video) -> Iterator[Callable[[Detections], None]]:
         """Gives a function that takes each frame. Whatever ends the block, the frames so far are kept."""
+        path = Path(video.name)
         stem, most, frames = "camera" if is_camera(path) else path.stem, Counter[str](), count()
         drawing = None
         with ExitStack() as stack:
@@ -69,13 +70,15 @@ class Results:
                 with uninterrupted(), creating(self.out / f"{stem}.mp4", self.tried) as drawing:
                     writer = stack.enter_context(closed_uninterrupted(VideoWriter(drawing, video, _MARK)))
 
-            def add_frame(frame: Frame, found: Detections) -> None:
+            def add_frame(found: Detections) -> None:
+                frame = found.frame
+                assert frame is not None
                 with uninterrupted():
                     if drawing is not None:
                         writer.write(draw(frame.image, found), frame)
                     self._keep(frame.image, frame.image, found, _numbered(stem, frame))
                 if self.as_json:
-                    _print_json({"video": str(path)}, found)
+                    _print_json("video", found)
                 most.update(Counter(found.names) - most)
                 next(frames)
 
@@ -148,17 +151,9 @@ def _numbered(stem: str, frame: Frame | None) -> str:
     return stem if frame is None else f"{stem}-{frame.number:06}"
 
 
-def _print_json(place: dict[str, Any], found: Detections) -> None:
-    detections = [
-        {"label": name, "score": round(score, 6), "box": [round(coordinate, 2) for coordinate in box]}
-        for name, score, box in zip(found.names, found.scores.tolist(), found.boxes.tolist(), strict=True)
-    ]
-    if found.keypoints is not None:
-        for detection, points in zip(detections, found.keypoints.tolist(), strict=True):
-            detection["keypoints"] = [[round(x, 2), round(y, 2)] for x, y in points]
-    if found.frame is not None:
-        place = place | {"frame": found.frame.number, "time": round(found.frame.time, 6)}
-    print(json.dumps(place | {"detections": detections}), flush=True)
+def _print_json(kind: str, found: Detections) -> None:
+    values = found.to_dict()
+    print(json.dumps({kind: values.pop("source"), **values}), flush=True)
 
 
 def _counted(objects: Counter[str]) -> str:

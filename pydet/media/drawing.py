@@ -66,6 +66,7 @@ def draw(
     image: ImageSource | Sample,
     found: Detections | None = None,
     *,
+    captions: bool = True,
     classes: Sequence[str] = (),
     font: str | PathLike[str] | None = None,
 ) -> Image.Image:
@@ -78,6 +79,7 @@ def draw(
         image: A picture (a path, a PIL image, an array `[H,W,C]` or a tensor `[C,H,W]`), or a `Sample`.
         found: The detections to draw, in pixels of the picture after EXIF rotation. If it is None, `image`
             must be a `Sample`, and its labels are drawn.
+        captions: False leaves out the class names and scores.
         classes: The class names for the labels of a `Sample`. Without them, the captions are class indices.
         font: A TrueType or OpenType file. Use it if the default font lacks the characters of a class name.
 
@@ -93,6 +95,7 @@ def draw(
         marks = _of_labels(image, classes)
     else:
         raise TypeError("draw needs either a picture and its detections, or a Sample")
+    marks = marks if captions else [mark._replace(caption="") for mark in marks]
     picture = read_image(image.image if isinstance(image, Sample) else image)
     pen, marks = ImageDraw.Draw(picture), _fitted(marks, picture.size)
 
@@ -105,7 +108,7 @@ def draw(
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill=mark.colour)
 
     plates: list[Rectangle] = []
-    for mark in _worth_a_caption(marks, picture.size):
+    for mark in _worth_a_caption(marks, picture.size) if captions else ():
         typeface = _font(fspath(font) if font else None, mark.text_size)
         width = pen.textbbox((0, 0), mark.caption, typeface)[2] + 2 * mark.line
         if plate := _free_plate(mark.box, (width, _PLATE_HEIGHT * mark.text_size), picture.width, plates):

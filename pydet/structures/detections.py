@@ -2,11 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from html import escape
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from pydet.errors import printable
+
+_MOST_SHOWN = 20
+_COLUMNS = "class", "score", "x1", "y1", "x2", "y2"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +34,7 @@ class Frame:
     duration: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Detections:
     """The objects that a model found in one picture.
 
@@ -48,10 +55,10 @@ class Detections:
     boxes: Tensor
     scores: Tensor
     labels: Tensor
-    classes: Sequence[str] = field(default=(), repr=False)
+    classes: Sequence[str] = ()
     keypoints: Tensor | None = None
-    frame: Frame | None = field(default=None, repr=False)
-    source: Path | None = field(default=None, repr=False)
+    frame: Frame | None = None
+    source: Path | None = None
 
     def __post_init__(self) -> None:
         if self.boxes.ndim != 2 or self.boxes.shape[1] != 4:
@@ -114,6 +121,48 @@ class Detections:
     def to(self, device: torch.device | str) -> "Detections":
         """Returns the same detections with all tensors on `device`."""
         return self._map(lambda values: values.to(device))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns plain values for JSON. Scores are rounded to 6 decimals, and coordinates to 2.
+
+        Returns:
+            A dict with `source` and `detections`, and for a frame also its `frame` number and `time`. Each
+            detection has a `label` (the class name), a `score`, a `box` and perhaps `keypoints`.
+        """
+        detections = [
+            {"label": name, "score": round(score, 6), "box": [round(coordinate, 2) for coordinate in box]}
+            for name, score, box in zip(self.names, self.scores.tolist(), self.boxes.tolist(), strict=True)
+        ]
+        if self.keypoints is not None:
+            for detection, points in zip(detections, self.keypoints.tolist(), strict=True):
+                detection["keypoints"] = [[round(x, 2), round(y, 2)] for x, y in points]
+        place: dict[str, Any] = {"source": self.source and str(self.source)}
+        if self.frame is not None:
+            place |= {"frame": self.frame.number, "time": round(self.frame.time, 6)}
+        return place | {"detections": detections}
+
+    def __repr__(self) -> str:
+        title, rows = self._table()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n  ".join([title, *("  ".join(map(str.rjust, row, widths)) for row in rows)])
+
+    def _repr_html_(self) -> str:
+        """For notebooks."""
+        title, rows = self._table()
+        cells = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows)
+        return f"<p>{escape(title)}</p><table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
+
+    def _table(self) -> tuple[str, list[Sequence[str]]]:
+        title = f"{len(self)} detection{'' if len(self) == 1 else 's'}"
+        title += "" if self.keypoints is None else " with keypoints"
+        title += "" if self.source is None else printable(f" in {self.source}")
+        title += "" if self.frame is None else f", frame {self.frame.number}"
+        title += "" if len(self) <= _MOST_SHOWN else f", of which the first {_MOST_SHOWN} are"
+        rows = [
+            [printable(row["label"]), f"{row['score']:.2f}", *(f"{at:.1f}" for at in row["box"])]
+            for row in self[:_MOST_SHOWN].to_dict()["detections"]
+        ]
+        return title, [_COLUMNS, *rows] if rows else []
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
         return replace(

@@ -27,6 +27,11 @@ def test_a_box_is_an_outline_with_its_caption_above():
     assert not drawn[:, :20].any()
 
 
+def test_captions_can_be_left_out():
+    drawn = np.array(pydet.draw(Image.new("L", (200, 100)), detections([20, 40, 120, 90]), captions=False))
+    assert drawn.any(axis=2).sum() == 2 * (100 + 50)
+
+
 def test_the_source_is_untouched_and_nothing_found_draws_nothing():
     source = Image.new("RGB", (50, 50))
     assert pydet.draw(source, detections([5, 5, 40, 40])).getbbox() is not None
