@@ -95,3 +95,10 @@ def red_square():
     pixels = np.zeros((64, 128, 3), np.uint8)
     pixels[16:32, 64:96, 0] = 255
     return pixels
+
+
+def red_and_blue():
+    """One box, with the scores sigmoid(10) for red and sigmoid(2) = 0.88 for blue."""
+    pixels = red_square()
+    pixels[..., 2] = pixels[..., 0] * 0.8
+    return pixels

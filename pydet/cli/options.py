@@ -1,11 +1,13 @@
 """The arguments that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from pydet import defaults
+from pydet.errors import InputError
 
 Model = Annotated[
     Path,
@@ -36,6 +38,14 @@ Format = Annotated[
 ]
 
 Conf = Annotated[float, Option(min=0, max=1, help="The confidence threshold: keep scores above it.")]
+ConfByClass = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[NAME=]X",
+        help=f"The confidence threshold: keep scores above it. By default {defaults.CONF}. "
+        "Repeat it as NAME=X to give a class its own.",
+    ),
+]
 Iou = Annotated[
     float,
     Option(
@@ -53,6 +63,7 @@ OwnIou = Annotated[
         f"By default the model's own, which is usually {defaults.IOU}.",
     ),
 ]
+Agnostic = Annotated[bool, Option("--agnostic", help="Class-agnostic NMS: compare boxes of all classes.")]
 MaxDet = Annotated[
     int | None, Option(min=0, help="The most detections to keep in a picture. By default, all.")
 ]
@@ -71,3 +82,21 @@ Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a 
 Threads = Annotated[
     int | None, Option(min=1, max=1024, help="The number of CPU threads. By default, torch chooses.")
 ]
+
+
+def parsed_conf(texts: Sequence[str] | None, classes: Sequence[str]) -> dict[str, float]:
+    """The values of `ConfByClass`, by class name. A bare number is for all classes that are not named."""
+    others, named = {}, {}
+    for text in texts or ():
+        name, is_named, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            value = -1
+        if not 0 <= value <= 1:
+            raise InputError(f"--conf {text}: expected a number from 0 to 1, or NAME=NUMBER")
+        if is_named:
+            named[name] = value
+        else:
+            others = dict.fromkeys(classes, value)
+    return others | named

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from pydet import defaults
 from pydet.cli import options
 from pydet.errors import InputError
 
@@ -17,14 +16,12 @@ def predict(
         list[Path],
         Argument(metavar="SOURCE", help="Pictures, folders, videos, or a camera such as camera:0."),
     ],
-    conf: options.Conf = defaults.CONF,
+    conf: options.ConfByClass = None,
     iou: options.OwnIou = None,
     max_det: options.MaxDet = None,
     size: options.Size = None,
     classes: Annotated[str | None, Option(metavar="NAME,NAME", help="Keep only these classes.")] = None,
-    agnostic: Annotated[
-        bool, Option("--agnostic", help="Class-agnostic NMS: compare boxes of all classes.")
-    ] = False,
+    agnostic: options.Agnostic = False,
     tile: options.Tile = None,
     batch: options.Batch = 1,
     recursive: Annotated[bool, Option("--recursive", help="Also read the folders inside a folder.")] = False,
@@ -71,7 +68,7 @@ def predict(
         )
     wanted = None if classes is None else _class_names(classes, detector.classes)
     limits = StreamOptions(
-        conf=conf,
+        conf=options.parsed_conf(conf, detector.classes),
         iou=iou,
         max_det=max_det,
         size=size,

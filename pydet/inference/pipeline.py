@@ -1,6 +1,6 @@
 """From pictures to results, for every detector: read, fit, detect, map back, and choose."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from typing import Any, Protocol
@@ -17,7 +17,6 @@ from pydet.media.read_ahead import decoders_for, mapped_ahead
 from pydet.media.sources import Picture
 from pydet.structures import Detections
 from pydet.structures.boxes import has_area
-from pydet.structures.classes import find_classes
 from pydet.transforms.resizing import InputFormat, Placement, as_batch, uploaded
 
 
@@ -25,11 +24,16 @@ from pydet.transforms.resizing import InputFormat, Placement, as_batch, uploaded
 class Request:
     """What a detector must know of a call to `stream`."""
 
-    conf: float
+    thresholds: Mapping[str, float]
     iou: float
     input_format: InputFormat
     batch: int
     read_ahead: bool
+
+    @property
+    def conf(self) -> float:
+        """The lowest threshold. A detector may use it for all classes, as `Choice` applies the others."""
+        return min(self.thresholds.values())
 
 
 class Find(Protocol):
@@ -40,28 +44,20 @@ class Find(Protocol):
 class Choice:
     """Which of a picture's detections are reported."""
 
+    thresholds: Mapping[str, float]
     labels: Sequence[int] | None
     agnostic_iou: float | None
     max_det: int | None
 
     def __call__(self, found: Detections) -> Detections:
+        if len(set(self.thresholds.values())) > 1:
+            thresholds = [self.thresholds.get(name, 0) for name in found.names]
+            found = found[found.scores > found.scores.new_tensor(thresholds)]
         if self.labels is not None:
             found = found[torch.isin(found.labels, found.labels.new_tensor(self.labels))]
         if self.agnostic_iou is not None:
             found = found[ops.nms(found.boxes, found.scores, self.agnostic_iou)]
         return cut_to(self.max_det, found)
-
-
-def labels_of(wanted: str | Iterable[str], classes: Sequence[str]) -> list[int]:
-    """Names are matched as a dataset's are. A name that the model has twice gives both labels."""
-    names = [wanted] if isinstance(wanted, str) else list(wanted)
-    found = (
-        find_classes(classes, names) if all(isinstance(name, str) for name in names) else [None] * len(names)
-    )
-    if None in found:
-        raise InputError(f"the model has no class {names[found.index(None)]!r}; it has {', '.join(classes)}")
-    spelled = {classes[label] for label in found if label is not None}
-    return [label for label, name in enumerate(classes) if name in spelled]
 
 
 def in_tiles(

@@ -13,17 +13,8 @@ from torch.profiler import record_function
 
 from pydet import defaults
 from pydet.errors import InputError
-from pydet.inference.limits import NO_LIMIT, Limits, check_limits
-from pydet.inference.pipeline import (
-    Choice,
-    Find,
-    Request,
-    fitted,
-    in_batches,
-    in_tiles,
-    labels_of,
-    mapped_back,
-)
+from pydet.inference.limits import NO_LIMIT, Conf, Limits, check_limits, labels_of, thresholds_of
+from pydet.inference.pipeline import Choice, Find, Request, fitted, in_batches, in_tiles, mapped_back
 from pydet.inference.suppression import best_detections
 from pydet.inference.tiles import tile_shape
 from pydet.media.read_ahead import decoders_for, paired
@@ -43,7 +34,7 @@ Result = TypeVar("Result")
 class StreamOptions(TypedDict, total=False):
     """The options of `Predictor.stream`, for editors and type checkers."""
 
-    conf: float
+    conf: Conf | None
     iou: float | None
     max_det: int | None
     size: int | tuple[int, int] | None
@@ -72,6 +63,8 @@ class Predictor(nn.Module):
     """If above 0, the side of the tiles that it was trained on, and that it searches by default."""
     picture_size = 0
     """The usual side of the pictures that those tiles were cut from, or 0 if that is not known."""
+    default_conf: Conf = defaults.CONF
+    """The threshold of the classes for which the caller names none."""
     default_iou = defaults.IOU
     """The threshold of its NMS if the caller names none. At 1, nothing is dropped."""
     diou_exponent: float | None = None
@@ -113,7 +106,7 @@ class Predictor(nn.Module):
         self,
         images: Source,
         *,
-        conf: float = defaults.CONF,
+        conf: Conf | None = None,
         iou: float | None = None,
         max_det: int | None = None,
         size: int | tuple[int, int] | None = None,
@@ -134,7 +127,8 @@ class Predictor(nn.Module):
             images: One or several of: the path of a picture, folder or video, a camera such as "camera:0",
                 a picture file as bytes or as an open file, a PIL image, an array [H,W,C] or a tensor [C,H,W].
                 Each frame of a video or an animation has a result of its own.
-            conf: Keep detections that score above this.
+            conf: Keep detections that score above this: a number, or numbers by class name, such as
+                `{"cat": 0.3}`. By default it is 0.25, but an ONNX file with NMS has its own.
             iou: Drop a detection that overlaps a better one of its class by more than this. By default
                 it is 0.45, but a Hugging Face model drops none, and an ONNX file with NMS has its own.
             max_det: Keep at most this many in an image, and warn if there were more.
@@ -154,8 +148,9 @@ class Predictor(nn.Module):
         if every < 1:
             raise InputError(f"every must be at least 1, got {every}")
         read_ahead = not is_live(images) if read_ahead is None else read_ahead
+        thresholds = thresholds_of(self.classes, self.default_conf, conf)
         request = Request(
-            conf, self.default_iou if iou is None else iou, self.format_at(size), batch, read_ahead
+            thresholds, self.default_iou if iou is None else iou, self.format_at(size), batch, read_ahead
         )
         labels = None if classes is None else labels_of(classes, self.classes)
         find: Find = self.find
@@ -166,7 +161,7 @@ class Predictor(nn.Module):
             images, recursive, every, decoders_for(self.device) if read_ahead else 0, batch
         )
         between_classes = defaults.IOU if iou is None else iou
-        choose = Choice(labels, between_classes if agnostic else None, max_det)
+        choose = Choice(thresholds, labels, between_classes if agnostic else None, max_det)
         return (
             replace(choose(found), frame=picture.frame, source=picture.source)
             for picture, found in paired(partial(find, request=request), pictures)

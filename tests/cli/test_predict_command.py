@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from darknet_files import red_square, write_red_finder
+from darknet_files import red_and_blue, red_square, write_red_finder
 from PIL import Image
 
 import pydet
@@ -54,6 +54,14 @@ def test_options_reach_the_model(predict):
     assert predict(*options, "--conf", 1)[1][0].endswith("a.png: nothing found")
 
 
+def test_a_bare_threshold_is_for_the_classes_that_have_none(predict, tmp_path):
+    write_red_finder(tmp_path, names=["a=b", "blue"])
+    Image.fromarray(red_and_blue()).save("b.png")
+    assert predict("b.png", "--conf", "a=b=1")[1] == ["b.png: 1 blue"]
+    assert predict("b.png", "--conf", "Blue=0.5", "--conf", "1")[1] == ["b.png: 1 blue"]
+    assert predict("b.png", "--conf", "0.9", "--conf", "a=b=0.5")[1] == ["b.png: 1 a=b"]
+
+
 def test_an_unreadable_image_is_named_and_the_rest_are_processed(predict):
     Path("photos/0.jpg").write_text("not a picture")
     status, out, err = predict("photos", "--out", "drawn")
@@ -91,6 +99,8 @@ def test_names_stay_text(predict, tmp_path):
         (["photos", "--out", "finder.cfg"], "--out needs a folder"),
         (["photos", "--size", "33"], "size must be a multiple of 8"),
         (["photos", "--conf", "25"], "--conf"),
+        (["photos", "--conf", "red=high"], "--conf red=high: expected a number"),
+        (["photos", "--conf", "green=0.5"], "no class 'green'; it has red, blue"),
         (["photos", "--iou", "nan"], "iou"),
         (["photos", "--device", "gpu"], "--device gpu"),
         (["photos", "--device", "cuda:99"], "--device cuda:99"),

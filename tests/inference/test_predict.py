@@ -8,6 +8,7 @@ from darknet_files import (
     conv,
     head,
     net,
+    red_and_blue,
     red_square,
     write_cell_finder,
     write_model,
@@ -47,8 +48,7 @@ def test_a_stacked_batch_and_an_empty_one(finder):
 
 
 def test_a_box_keeps_every_class_that_passes(finder):
-    pixels = red_square()
-    pixels[..., 2] = pixels[..., 0] * 0.8
+    pixels = red_and_blue()
     (found,) = finder.predict(pixels)
     assert (found.names, found.boxes.tolist()) == (["red", "blue"], SQUARE * 2)
     assert finder.predict(pixels, conf=0.9)[0].names == ["red"]
@@ -128,3 +128,28 @@ def test_a_bad_setting_is_named(finder, setting):
     ((name, value),) = setting.items()
     with pytest.raises(pydet.InputError, match=f"^{name} must be .* got {value}$"):
         finder.predict(red_square(), **setting)
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({"conf": {}}, ["red", "blue"]),
+        ({"conf": {"blue": 0.9}}, ["red"]),
+        ({"conf": {"Red": 1, "blue": 0.87}}, ["blue"]),
+        ({"conf": {"red": 1}, "agnostic": True, "max_det": 1}, ["blue"]),
+        ({"conf": {"blue": 0.9}, "classes": ["blue"]}, []),
+    ],
+)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_class_may_have_its_own_threshold_which_comes_before_the_other_limits(finder, options, names):
+    assert finder.predict(red_and_blue(), **options)[0].names == names
+
+
+def test_a_low_threshold_for_one_class_is_not_for_the_others(finder):
+    assert finder.predict(red_square(), conf={"blue": 0})[0].names == ["red"] + ["blue"] * 16
+
+
+@pytest.mark.parametrize(("conf", "cause"), [({"green": 0.5}, "no class 'green'"), ({"red": 30}, "got 30")])
+def test_a_bad_threshold_of_a_class_is_named(finder, conf, cause):
+    with pytest.raises(pydet.InputError, match=cause):
+        finder.predict(red_square(), conf=conf)
