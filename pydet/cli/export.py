@@ -13,8 +13,12 @@ from pydet.errors import printable
 def export(
     model: options.Model,
     onnx: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
-    conf: options.Conf = defaults.CONF,
+    standalone: Annotated[
+        bool, Option("--standalone", help="Take a picture of any size, and give boxes in its pixels.")
+    ] = False,
+    conf: options.ConfByClass = None,
     iou: options.Iou = defaults.IOU,
+    agnostic: options.Agnostic = False,
     max_det: options.MaxDet = None,
     size: options.Size = None,
     nms: Annotated[
@@ -31,6 +35,16 @@ def export(
     from pydet.zoo.export import export as export_onnx
 
     detector = load(model, weights=weights, names=names)
-    export_onnx(detector, onnx, conf=conf, iou=iou, max_det=max_det, size=size, nms=nms)
+    export_onnx(
+        detector,
+        onnx,
+        standalone=standalone,
+        conf=options.parsed_conf(conf, detector.classes),
+        iou=iou,
+        agnostic=agnostic,
+        max_det=max_det,
+        size=size,
+        nms=nms,
+    )
     print(printable(f"{model} -> {onnx}"))
     return 0

@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -45,7 +46,7 @@ def limit_own_threads(threads: int) -> None:
 
 
 class Graph:
-    """A serialised network with one input. Any number of threads may run it at once."""
+    """A serialised network with one required input. Any number of threads may run it at once."""
 
     def __init__(self, data: bytes, threads: int) -> None:
         self._data, self._threads = data, threads
@@ -59,10 +60,11 @@ class Graph:
                 self._sessions[threads] = self._sessions.get(threads) or open_session(self._data, threads)
         return self._sessions[threads]
 
-    def __call__(self, batch: Tensor) -> list[Tensor]:
+    def __call__(self, batch: Tensor, **optional: list[float]) -> list[Tensor]:
         session = self.session
-        outputs = session.run(None, {session.get_inputs()[0].name: batch.contiguous().numpy(force=True)})
-        return list(map(torch.from_numpy, outputs))
+        inputs = {name: np.array(values, np.float32) for name, values in optional.items()}
+        inputs[session.get_inputs()[0].name] = batch.contiguous().numpy(force=True)
+        return list(map(torch.from_numpy, session.run(None, inputs)))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_sessions": {}}

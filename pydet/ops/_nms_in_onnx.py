@@ -74,6 +74,14 @@ def nms_padded(
     return index.where(found, -1), label.where(found, -1), found.long().sum(1)
 
 
+def surviving_scores(boxes: Tensor, scores: Tensor, iou_threshold: Tensor) -> Tensor:
+    """For a graph whose threshold [1] is an input: scores [B, N] from 0 up, with 0 for each dropped box."""
+    priority = _priorities(scores).where(scores > 0, 0)
+    rows = _survivors(boxes, "xyxy", priority[:, None], iou_threshold, _NO_LIMIT)
+    places = rows[:, 0], rows[:, 2]
+    return torch.zeros_like(scores).index_put(places, scores[places])
+
+
 def _check(name: str, iou_threshold: float, overlap: int, exponent: float) -> None:
     if _codes.OVERLAPS[overlap] != "iou":
         _onnx.refuse(f"{name} with overlap={_codes.OVERLAPS[overlap]!r}")
@@ -101,11 +109,11 @@ def _by_group(priority: Tensor, labels: Tensor | None) -> Tensor:
     return priority[:, None].where(labels[:, None] == groups[:, None], 0)
 
 
-def _survivors(boxes: Tensor, fmt: str, priorities: Tensor, iou_threshold: float, limit: int) -> Tensor:
+def _survivors(boxes: Tensor, fmt: str, priorities: Tensor, iou: float | Tensor, limit: int) -> Tensor:
     """Rows of (image, group, box), at most `limit` for each group of each image."""
     corners, _ = finite_corners(boxes.float(), fmt)
     # The operator would turn an inverted box the right way round. Flattened, it overlaps nothing.
     corners = torch.cat([corners[:, :, :2], corners[:, :, 2:].maximum(corners[:, :, :2])], dim=2)
-    options = [corners.new_full([1], threshold) for threshold in (iou_threshold, 0.5)]
+    options = iou if isinstance(iou, Tensor) else corners.new_full([1], iou), corners.new_full([1], 0.5)
     inputs = [corners, priorities, corners.new_full([1], limit, dtype=torch.int64), *options]
     return _onnx.node("NonMaxSuppression", inputs, corners[:, None, :, 0].nonzero())

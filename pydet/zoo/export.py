@@ -13,17 +13,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from pydet import __version__, defaults, ops
+from pydet import __version__, defaults
 from pydet.detectors.base import as_detector
 from pydet.errors import InputError, check_extra
 from pydet.files import replacing
-from pydet.inference.limits import check_limits
+from pydet.inference.limits import Conf, check_limits, thresholds_of
 from pydet.inference.predictor import Predictor
-from pydet.inference.suppression import gathered, survivors
 from pydet.transforms.resizing import InputFormat, ShortSideFormat
+from pydet.zoo.export_networks import Candidates, Points, Survivors, SurvivorsOfOne
 from pydet.zoo.fingerprints import pictures_of
 
 if TYPE_CHECKING:
@@ -32,95 +31,35 @@ if TYPE_CHECKING:
 _OPSET = 18
 
 
-class _Candidates(nn.Module):
-    outputs: tuple[str, ...] = ("boxes", "scores")
-
-    def __init__(self, model: Predictor) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return self.model.candidates(images)
-
-
-class _Points(_Candidates):
-    outputs = ("scores", "points")
-
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        y = self.model(images)
-        return y[:, 0].sigmoid(), y[:, 1:].unflatten(1, (-1, 2))
-
-
-class _Detections(_Candidates):
-    """`predict` for pictures of the input's size, with each picture's detections padded to one length.
-
-    That length is the most that any picture has. `max_det` fixes it, and adds an output: whether it cut.
-    """
-
-    def __init__(self, model: Predictor, conf: float, iou: float, max_det: int | None) -> None:
-        super().__init__(model)
-        self.conf, self.iou, self.max_det = conf, iou, max_det
-        self.outputs = ("boxes", "scores", "labels", "counts", *(["cut"] if max_det else []))
-
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        boxes, scores = self.model.candidates(images)
-        candidates = scores.shape[1] * scores.shape[2]
-        slots = _columns_in_use((scores > self.conf).any(dim=2))  # In ONNX, NMS sorts all that it is given.
-        boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
-        iou = self.iou
-        if self.model.diou_exponent is not None:  # Then the usual NMS drops nothing, and only ranks.
-            scores, iou = distance_nms(boxes, scores, self.conf, iou, self.model.diou_exponent), 1.0
-        rows, labels, _ = survivors(boxes, scores, self.conf, iou, candidates)
-        used = _columns_in_use(rows >= 0)
-        rows, labels = rows.index_select(1, used), labels.index_select(1, used)
-        boxes, scores = gathered(boxes, scores, rows, labels)
-
-        boxes = ops.clip_boxes_to_image(boxes, (images.shape[2], images.shape[3]))
-        found = (labels >= 0) & (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
-
-        # A box that lay wholly outside the picture leaves a gap, which the later ones close.
-        priority, order = (found * (candidates - used)).sort(dim=1, descending=True)
-        counts, length = found.sum(dim=1), self.max_det and min(self.max_det, candidates)
-        if length:
-            first = torch.arange(length)
-            priority, order = (
-                F.pad(values, (0, length)).index_select(1, first) for values in (priority, order)
-            )
-        found = priority > 0
-        return (
-            boxes.gather(1, order.unsqueeze(2).expand(-1, -1, 4)).where(found.unsqueeze(2), 0),
-            scores.gather(1, order).where(found, 0),
-            labels.gather(1, order).where(found, -1),
-            found.sum(dim=1),
-            *([counts > length] if length else []),
-        )
-
-
-def _columns_in_use(mask: Tensor) -> Tensor:
-    """Of [B,N]. The first always stays, for padding to point at."""
-    return (mask.any(dim=0) | (torch.arange(mask.shape[1]) == 0)).nonzero().squeeze(1)
-
-
 def export(
     model: Predictor,
     path: str | PathLike[str],
     *,
-    conf: float = defaults.CONF,
+    standalone: bool = False,
+    conf: Conf = defaults.CONF,
     iou: float = defaults.IOU,
+    agnostic: bool = False,
     max_det: int | None = None,
     size: int | tuple[int, int] | None = None,
     nms: bool = True,
 ) -> None:
-    """Writes the model as ONNX, with `predict`'s limits built in. docs/onnx.md describes the file.
+    """Writes the model as ONNX, with the options of `predict`. docs/onnx.md describes the file.
 
     Args:
+        standalone: The file takes one picture of any size, and gives boxes in that picture's pixels.
+        conf: With `iou`, the default of an optional input of the file.
         nms: False gives every candidate, for runtimes that lack NMS. The limits are then left to the caller.
     """
     facts = as_detector(model, "exported").export_facts()
     has_limits = nms and not model.uses_keypoints
+    if standalone:
+        _check_standalone(model, nms)
     if max_det is not None and not (has_limits and max_det >= 1):
         raise InputError(f"max_det must be at least 1, and needs NMS in the file; got {max_det}")
+    if agnostic and not has_limits:
+        raise InputError("agnostic needs NMS in the file")
     check_limits(conf, iou, max_det, batch=1)
+    thresholds = thresholds_of(model.classes, defaults.CONF, conf)
     input_format = model.format_at(size)
     if isinstance(input_format, ShortSideFormat) and not _exports_for_any_size(model):
         input_format = replace(input_format, letterbox=True)
@@ -130,13 +69,24 @@ def export(
 
     copy = model.frozen_copy()
     if has_limits:
-        network: _Candidates = _Detections(copy, conf, iou, max_det)
-        facts |= {"conf": conf, "iou": iou, "max_det": max_det}
+        network = (SurvivorsOfOne if standalone else Survivors)(copy, agnostic, max_det)
+        inputs = {"conf": torch.ones(1), "iou": torch.ones(1)}
+        graph = _trace(
+            network, input_format, inputs | ({"placement": torch.ones(3, 2)} if standalone else {})
+        )
+        _make_optional(graph, conf=[thresholds[name] for name in model.classes], iou=[iou])
+        conf = thresholds if len(set(thresholds.values())) > 1 else thresholds[model.classes[0]]
+        facts |= {"conf": conf, "iou": iou, "agnostic": agnostic, "max_det": max_det}
     else:
-        network = _Points(copy) if model.uses_keypoints else _Candidates(copy)
-    graph = _trace(network, input_format)
+        graph = _trace(Points(copy) if model.uses_keypoints else Candidates(copy), input_format, {})
+    if standalone:
+        from pydet.zoo.export_resizing import with_resizing
+
+        graph = with_resizing(graph, input_format)
     facts |= {
         "classes": model.classes,
+        "standalone": standalone,
+        "size": input_format.size,
         "letterbox": input_format.letterbox,
         "antialias": input_format.antialias,
         "short_side": input_format.size[0] if isinstance(input_format, ShortSideFormat) else None,
@@ -150,6 +100,31 @@ def export(
     graph.producer_name, graph.producer_version = "pydet", __version__
     with replacing(path) as partial:
         partial.write_bytes(graph.SerializeToString())
+
+
+def _check_standalone(model: Predictor, nms: bool) -> None:
+    if not nms:
+        raise InputError("a standalone file gives final detections, so it needs NMS")
+    if model.uses_keypoints:
+        raise InputError(f"a {model.kind} model cannot be standalone: it needs another detector's boxes")
+    if type(model.input_format) not in (InputFormat, ShortSideFormat):
+        raise InputError(f"this {model.kind} model cannot be standalone: it resizes pictures in its own way")
+    if model.tile:
+        raise InputError(
+            f"this model cannot be standalone: it searches a picture in tiles of {model.tile} pixels, and "
+            "a file cannot join their results. Export it without standalone, or train it with --tile 0"
+        )
+
+
+def _make_optional(model: "ModelProto", **values: list[float]) -> None:
+    """In ONNX, an input that is also an initializer may be left out."""
+    onnx = import_module("onnx")
+    for given in model.graph.input:
+        if default := values.get(given.name):
+            tensor = onnx.helper.make_tensor(given.name, onnx.TensorProto.FLOAT, [len(default)], default)
+            model.graph.initializer.append(tensor)
+            if len(default) > 1:  # One number may stand for all.
+                given.type.tensor_type.shape.dim[0].dim_param = f"{given.name}_count"
 
 
 def _exports_for_any_size(model: Predictor) -> bool:
@@ -192,22 +167,25 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _trace(detector: _Candidates, input_format: InputFormat) -> "ModelProto":
-    size, axes = input_format.size, {0: "batch"}
+def _trace(
+    network: Candidates | Survivors, input_format: InputFormat, more_inputs: dict[str, Tensor]
+) -> "ModelProto":
+    # With one picture in the example, the exporter takes the batch for a constant.
+    batch, axes = (1, {}) if isinstance(network, SurvivorsOfOne) else (2, {0: "batch"})
+    size = input_format.size
     if isinstance(input_format, ShortSideFormat) and input_format.letterbox:
         size = input_format.longest, input_format.longest
     elif isinstance(input_format, ShortSideFormat):
         # So large and so odd that no step takes a shortcut, which the graph would then always take.
         size, axes = (3 * size[0] + 1, 4 * size[0] + 3), axes | {2: "height", 3: "width"}
-    # With one picture in the example, the exporter would take the batch for a constant.
-    example = torch.zeros(2, input_format.channels, *size)
+    example = torch.zeros(batch, input_format.channels, *size)
     with _quietly():
         program = torch.onnx.export(
-            detector.to("cpu", torch.float32).eval(),
-            (example,),
-            input_names=["images"],
-            output_names=detector.outputs,
-            dynamic_shapes=[axes],
+            network.to("cpu", torch.float32).eval(),
+            (example, *more_inputs.values()),
+            input_names=["images", *more_inputs],
+            output_names=network.outputs,
+            dynamic_shapes=[axes, *({} for _ in more_inputs)],
             opset_version=_OPSET,
             custom_translation_table={torch.ops.aten.hardsigmoid.default: _hard_sigmoid, round: _rounded},
             verbose=False,
@@ -217,23 +195,3 @@ def _trace(detector: _Candidates, input_format: InputFormat) -> "ModelProto":
     for node in model.graph.node:
         node.ClearField("metadata_props")  # Stack traces, with the paths of the exporting machine.
     return model
-
-
-def distance_nms(boxes: Tensor, scores: Tensor, conf: float, iou: float, exponent: float) -> Tensor:
-    """The scores [B,N,C] of boxes [B,N,4], with 0 for each that does not survive `nms(overlap="diou")`.
-
-    Each turn keeps the best remaining box of every class in every picture.
-    """
-    by_class = scores.transpose(1, 2).contiguous()
-    places = torch.arange(boxes.shape[1])
-
-    def turn(waiting: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-        best = waiting.argmax(dim=2, keepdim=True)
-        chosen = boxes.gather(1, best.expand(-1, -1, 4))
-        overlap = ops.box_iou(chosen, boxes)
-        penalty = (overlap - ops.distance_box_iou(chosen, boxes)).clamp(min=0) ** exponent
-        is_best = places == best
-        return waiting.where(~is_best & (overlap - penalty <= iou), 0), kept + waiting.where(is_best, 0)
-
-    start = by_class.where(by_class > conf, 0), torch.zeros_like(by_class)
-    return torch.while_loop(lambda waiting, _: (waiting > 0).any(), turn, start)[1].transpose(1, 2)

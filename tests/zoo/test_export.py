@@ -7,12 +7,32 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from darknet_files import bright_cells, write_cell_finder
+from darknet_files import (
+    bright_cells,
+    conv,
+    head,
+    net,
+    red_and_blue,
+    section,
+    write_cell_finder,
+    write_model,
+    write_red_finder,
+)
 from tiny_detectors import assert_same_detections, shapes, stored, tiny
 
 import pydet
 from pydet.cli import main
 from pydet.transforms.augmentation import to_pixels
+
+# Of those that docs/operators.md of onnx-tensorrt lists as supported in TensorRT 10.15
+IN_TENSORRT = {"Add", "Cast", "Clip", "Concat", "Conv", "Div", "Exp", "Expand", "Gather", "HardSwish"}
+IN_TENSORRT |= {"LeakyRelu", "MaxPool", "Mish", "Mul", "Pad", "Pow", "ReduceMean", "ReduceSum", "Relu"}
+IN_TENSORRT |= {"Reshape", "Resize", "Shape", "Sigmoid", "Slice", "Softmax", "Softplus", "Split", "Squeeze"}
+IN_TENSORRT |= {"AveragePool", "Sub", "Tanh", "Transpose", "Unsqueeze"}
+
+
+def operators_in(file):
+    return {node.op_type for node in onnx.load(file).graph.node}
 
 
 def test_onnx_runtime_gives_predicts_detections(tmp_path):
@@ -28,6 +48,31 @@ def test_onnx_runtime_gives_predicts_detections(tmp_path):
         assert labels.tolist() == found.labels.tolist() + [-1] * (len(labels) - count)
         assert boxes[:count] == pytest.approx(found.boxes.numpy(), abs=1e-2)
         assert scores[:count] == pytest.approx(found.scores.numpy(), abs=1e-4)
+
+    data, exported = shapes(8, (1, 3))[:], pydet.load(file)
+    for limits in {}, {"iou": 0.8}:
+        wanted = pydet.evaluate(model, data, **limits)["ap"]
+        assert pydet.evaluate(exported, data, **limits)["ap"] == pytest.approx(wanted, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_thresholds_by_class_are_the_default_of_an_input_and_come_before_agnostic_nms(tmp_path):
+    file, options = tmp_path / "m.onnx", ["--conf", "red=1", "--conf", "0.5", "--agnostic"]
+    assert main(["export", str(write_red_finder(tmp_path)), "--onnx", str(file), *options]) == 0
+    onnx.checker.check_model(file, full_check=True)
+    session, images = onnxruntime.InferenceSession(file), np.float32(red_and_blue()[::2, ::4].T[None] / 255)
+    assert [given.name for given in session.get_inputs()] == ["images"]
+    for inputs, labels in [
+        ({}, [1]),
+        ({"conf": [0.5]}, [0]),
+        ({"conf": [0.5], "iou": [1.0]}, [0, 1]),
+        ({"conf": [1, 0.9]}, [-1]),
+    ]:
+        inputs = {name: np.float32(values) for name, values in inputs.items()}
+        assert session.run(["labels"], {"images": images, **inputs})[0].tolist() == [labels]
+    model = pydet.load(file)
+    found = [model.predict(red_and_blue(), conf=conf)[0].names for conf in (None, {"blue": 0.9}, 0.1)]
+    assert found == [["blue"], [], ["red"]]
 
 
 @pytest.mark.parametrize("limit", [None, 300])
@@ -71,6 +116,7 @@ def test_refusals_leave_the_checkpoint(tmp_path, capsys, kind, message):
 def test_a_loaded_file_predicts_and_scores_as_its_checkpoint(tmp_path, kind, nms):
     model, data = pydet.load(stored(kind)), shapes(5, (1, 2))
     pydet.export(model, tmp_path / "model.onnx", conf=0.05, nms=nms)
+    assert nms or operators_in(tmp_path / "model.onnx") <= IN_TENSORRT
     exported, images = pydet.load(tmp_path / "model.onnx"), [sample.image for sample in data]
     expected = model.predict(images, conf=0.05)
     assert sum(map(len, expected)) > 0
@@ -80,6 +126,21 @@ def test_a_loaded_file_predicts_and_scores_as_its_checkpoint(tmp_path, kind, nms
     assert (own := next(figures)) == pytest.approx(
         {name: value for name, value in next(figures).items() if name in own}, abs=5e-3
     )
+
+
+@pytest.mark.slow
+def test_darknets_layers_need_only_what_tensorrt_has(tmp_path):
+    layers = [
+        conv(8, 3, activation="mish"),
+        section("route", layers=-1, groups=2, group_id=1),
+        section("maxpool", size=2, stride=1),
+        section("reorg", stride=2),
+        section("upsample", stride=2),
+        conv(8, activation="swish"),
+        section("shortcut", from_=-4),
+    ]
+    pydet.export(pydet.load(write_model(tmp_path, net(), *layers, head())), tmp_path / "m.onnx", nms=False)
+    assert operators_in(tmp_path / "m.onnx") <= IN_TENSORRT
 
 
 @pytest.mark.parametrize("kind", ["faster-rcnn", "sliding-window"])
@@ -143,6 +204,7 @@ def test_an_earlier_file_which_states_no_limit_loads_and_reports_its_length(tmp_
     pydet.export(pydet.load(write_cell_finder(tmp_path, 64)), tmp_path / "m.onnx", max_det=2)
     graph = onnx.load(tmp_path / "m.onnx")
     graph.graph.output.pop()
+    del graph.graph.input[1:]
     stated = {
         entry.key: entry.value for entry in graph.metadata_props if entry.key not in ("max_det", "trained_on")
     }
@@ -158,8 +220,8 @@ def test_a_files_limits_are_never_silent(tmp_path):
     model, image = pydet.load(tmp_path / "m.onnx"), bright_cells(64, [(0, 0), (16, 16), (32, 32)])
     with pytest.warns(UserWarning, match="keeps only 2"):
         assert len(model.predict(image)[0]) == 2
-    with pytest.warns(UserWarning, match="conf 0.25 and iou 0.45 built in"):
-        model.predict(bright_cells(64, []), conf=0.1)
+    with pytest.warns(UserWarning, match="iou 0.45 built in"):
+        pydet.load(stored("yolo").parents[1] / "format-1-anchor-free/yolo.onnx").predict(image, iou=0.3)
     with pytest.raises(pydet.InputError, match="export again"):
         model.predict(image, size=128)
     (tmp_path / "m.onnx").write_bytes((tmp_path / "m.onnx").read_bytes()[:-200])
