@@ -79,7 +79,8 @@ def _moved(
 
 
 # Without B-frames the last packet is the last frame, whose duration ends the video.
-_X264_OPTIONS = {"preset": "veryfast", "crf": "20", "bf": "0"}
+# Encoding takes longer than a small detector. A slower preset would make the file smaller, and no better.
+_X264_OPTIONS = {"preset": "ultrafast", "crf": "22", "bf": "0"}
 _BT709 = 1  # H.264's number for this colour matrix, and for its primaries and transfer curve
 
 
@@ -108,7 +109,7 @@ class Encoder:
 
     def add(self, pixels: np.ndarray, time: float, duration: float) -> None:
         picture = self._reformatter.reformat(
-            av.VideoFrame.from_ndarray(pixels, "rgb24"),
+            av.VideoFrame.from_numpy_buffer(pixels, "rgb24"),
             format="yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
