@@ -1,5 +1,7 @@
 """What an exported file computes, as modules for torch's exporter. They run only while it traces them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import constrain_range
@@ -81,11 +83,11 @@ class Survivors(nn.Module):
         slots = _columns_in_use((scores > 0).any(dim=2))  # In ONNX, NMS sorts all that it is given.
         boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
         boxes = boxes if boxes.ndim == 4 else boxes.unsqueeze(2).repeat(1, 1, classes, 1)
-        groups = (part.transpose(1, 2).contiguous().flatten(0, 1) for part in (boxes, scores))
+        own_boxes, own_scores = (part.transpose(1, 2).contiguous().flatten(0, 1) for part in (boxes, scores))
         if self.model.diou_exponent is None:
-            scores = surviving_scores(*groups, iou)
+            scores = surviving_scores(own_boxes, own_scores, iou)
         else:
-            scores = _surviving_by_distance(*groups, iou, self.model.diou_exponent)
+            scores = _surviving_by_distance(own_boxes, own_scores, iou, self.model.diou_exponent)
         scores = scores.unflatten(0, (batch, classes)).transpose(1, 2).contiguous()
         return boxes.flatten(1, 2), scores.flatten(1)
 
@@ -108,13 +110,13 @@ class SurvivorsOfOne(Survivors):
 def _columns_in_use(mask: Tensor) -> Tensor:
     """Of [B,N]. The first always stays, so that no axis is empty."""
     columns = (mask.any(dim=0) | (torch.arange(mask.shape[1]) == 0)).nonzero().squeeze(1)
-    constrain_range(columns.shape[0], min=1, max=2**31)  # Or the exporter's bound on its multiples overflows.
+    count: Any = columns.shape[0]
+    constrain_range(count, min=1, max=2**31)  # Or the exporter's bound on its multiples overflows.
     return columns
 
 
 def _surviving_by_distance(boxes: Tensor, scores: Tensor, iou: Tensor, exponent: float) -> Tensor:
     """`surviving_scores` for `nms(overlap="diou")`. Each turn keeps the best remaining box of every row."""
-    boxes, scores = boxes.clone(), scores.clone()  # The loop of torch 2.10 cannot take these views.
     places = torch.arange(boxes.shape[1])
 
     def turn(waiting: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
