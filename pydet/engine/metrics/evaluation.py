@@ -1,10 +1,10 @@
 """Scores a detector on labelled pictures."""
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from pydet.data.dataset import Dataset
 from pydet.data.sequences import as_dataset, repeatable
 from pydet.data.splits import Scoring, Whole, for_scoring
 from pydet.engine import processes
+from pydet.engine.metrics.matching import match
 from pydet.engine.metrics.records import detection_rows, object_rows
 from pydet.engine.metrics.report import prepare_report, write_report
 from pydet.engine.metrics.scores import Evaluation, Scores, score
@@ -28,11 +29,13 @@ from pydet.media.read_ahead import decoded_ahead, decoders_for
 from pydet.structures import Sample
 from pydet.structures.classes import match_classes
 
+_PICTURES_IN_A_GROUP = 16
+_PIXELS_IN_A_GROUP = 16_000_000
+
 
 class _Outcome(NamedTuple):
-    """All that scoring needs of one picture."""
+    """All that scoring needs of some pictures."""
 
-    image: int
     objects: np.ndarray
     detections: np.ndarray
     measured: list[tuple[str, float]]
@@ -48,6 +51,7 @@ def evaluate(
     max_det: int | None = None,
     size: int | tuple[int, int] | None = None,
     batch: int = 1,
+    agnostic: bool = False,
     tile: int | tuple[int, int] | None = None,
     progress: Callable[[float], None] | None = None,
     report: str | PathLike[str] | None = None,
@@ -69,7 +73,7 @@ def evaluate(
     dataset, left_out = choose_pictures(model, as_dataset(data, model.classes), split)
     if left_out:
         warnings.warn(f"{left_out} pictures that the model was trained on are not scored", stacklevel=2)
-    limits = {"iou": iou, "max_det": max_det, "size": size, "tile": tile}
+    limits = {"iou": iou, "max_det": max_det, "size": size, "agnostic": agnostic, "tile": tile}
     if report is not None:
         prepare_report(model, Path(report))
     evaluation = evaluate_as_given(
@@ -84,13 +88,18 @@ def evaluate(
 def choose_pictures(model: Predictor, data: Whole | Dataset, split: str | None) -> Scoring:
     scoring = for_scoring(data, split, model.trained_on or ())
     is_whole = isinstance(data, Whole) or data.is_whole
-    if model.trained_on is None and is_whole and not (split or scoring.data.split):
+    warn_of_leaks(model, scoring.data, is_chosen=bool(split or scoring.data.split or not is_whole))
+    return scoring
+
+
+def warn_of_leaks(model: Predictor, data: Dataset, is_chosen: bool) -> None:
+    """`is_chosen` is for a split or a list, which is meant to be new to the model."""
+    if model.trained_on is None and not is_chosen:
         warnings.warn(
             "the checkpoint does not record what it was trained on, so those pictures may be scored too",
-            stacklevel=3,
+            stacklevel=4,
         )
-    warn_of_likeness(model, scoring.data)
-    return scoring
+    warn_of_likeness(model, data)
 
 
 def warn_of_likeness(model: Predictor, data: Dataset) -> None:
@@ -120,30 +129,24 @@ def evaluate_as_given(
         raise InputError("there are no pictures to score")
     labels, names = _common_labels(model.classes, dataset.classes)
 
-    outcomes, share = [], range(processes.rank(), len(dataset), processes.count())
-    stream = decoded_ahead((repeatable(dataset, image) for image in share), decoders_for(model.device), batch)
-    for start in range(0, len(share), batch):
-        images = share[start : start + batch]
-        samples = [_with_labels(sample, labels) for sample in islice(stream, len(images))]
-        known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
-        detected = model.predict_samples(known, conf=conf, batch=batch, **limits)
-        for image, sample, seen, found in zip(images, samples, known, detected, strict=True):
-            own = model.measure(seen, found.to("cpu"))
-            measured = [(name, float(value)) for name, values in own.items() for value in values]
-            outcomes.append(
-                _Outcome(image, object_rows(image, sample), detection_rows(image, found), measured)
-            )
+    # Each process takes one stretch, so the rows come in the dataset's order, which breaks ties of scores.
+    share = np.array_split(np.arange(len(dataset)), processes.count())[processes.rank()].tolist()
+    stream: Iterator[Sample] = (repeatable(dataset, image) for image in share)
+    if decoders := decoders_for(model.device):
+        stream = decoded_ahead(stream, decoders, batch)
+    outcomes, done = [], 0
+    for samples in _in_groups(stream, batch):
+        images = share[done : done + len(samples)]
+        done += len(samples)
+        outcomes.append(_outcome(model, images, samples, labels, conf=conf, batch=batch, **limits))
         if progress is not None:
-            progress(len(outcomes) / len(share))
+            progress(done / len(share))
 
-    # In the dataset's order, which breaks ties between scores.
-    outcomes = sorted(chain(*processes.from_all(outcomes)), key=attrgetter("image"))
-    objects = np.concatenate([outcome.objects for outcome in outcomes])
-    detections = np.concatenate([outcome.detections for outcome in outcomes])
-    measured = [pair for outcome in outcomes for pair in outcome.measured]
-    scores = score(objects, detections, names if model.finds_boxes else {}, len(outcomes), measured)
+    objects, detections, measured = zip(*chain(*processes.from_all(outcomes)), strict=True)
+    matching = match(np.concatenate(objects), np.concatenate(detections), names if model.finds_boxes else ())
+    scores = score(matching, names, len(dataset), chain(*measured))
     scores = replace(scores, split=dataset.split, left_out=left_out)
-    return Evaluation(scores, dataset, objects, detections, names, conf)
+    return Evaluation(scores, dataset, matching, names, conf)
 
 
 def _common_labels(
@@ -158,5 +161,39 @@ def _common_labels(
     return torch.tensor(labels), names
 
 
-def _with_labels(sample: Sample, labels: torch.Tensor) -> Sample:
-    return replace(sample, labels=labels[sample.labels])
+def _in_groups(samples: Iterator[Sample], batch: int) -> Iterator[list[Sample]]:
+    """Whole batches, and several if the pictures are small, as each call of a model has a cost of its own."""
+    group, pixels = list[Sample](), 0
+    while more := list(islice(samples, batch)):
+        group += more
+        pixels += sum(map(_pixels, more))
+        if len(group) >= _PICTURES_IN_A_GROUP or pixels >= _PIXELS_IN_A_GROUP:
+            yield group
+            group, pixels = [], 0
+    if group:
+        yield group
+
+
+def _pixels(sample: Sample) -> int:
+    """Roughly. A file of unknown size counts as none, since it is not decoded yet."""
+    return math.prod(sample.size or getattr(sample.image, "shape", None) or getattr(sample.image, "size", ()))
+
+
+def _outcome(
+    model: Predictor, images: Sequence[int], samples: Sequence[Sample], labels: torch.Tensor, **options: Any
+) -> _Outcome:
+    """`labels` has the common label for each class of the dataset."""
+    known = samples
+    if labels.tolist() != list(range(len(model.classes))):
+        samples = [replace(sample, labels=labels[sample.labels]) for sample in samples]
+        known = [sample.select(sample.labels < len(model.classes)) for sample in samples]
+    results = [
+        found if found.boxes.is_cpu else found.to("cpu") for found in model.predict_samples(known, **options)
+    ]
+    measured = [
+        (name, float(value))
+        for sample, found in zip(known, results, strict=True)
+        for name, values in model.measure(sample, found).items()
+        for value in values
+    ]
+    return _Outcome(object_rows(images, samples), detection_rows(images, results), measured)

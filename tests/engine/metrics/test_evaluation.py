@@ -2,15 +2,18 @@ import json
 
 import numpy as np
 import pytest
-from darknet_files import bright_cells, write_cell_finder
+from darknet_files import bright_cells, write_cell_finder, write_red_finder
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from replay import Replay, found
 
 import pydet
+from benchmarks.memory import peak_bytes
 from pydet import Sample
+from pydet.cli import main
 from pydet.data.dataset import Dataset
-from pydet.engine.metrics.coco import FIGURES
+from pydet.engine.metrics.figures import COCO_FIGURES
 
 
 def scored(sample, detections, classes=("a",), model_classes=("a",)):
@@ -24,7 +27,7 @@ def pycocotools_figures(truth, results):
     scorer.evaluate()
     scorer.accumulate()
     scorer.summarize()
-    return dict(zip(FIGURES, scorer.stats, strict=True))
+    return dict(zip(COCO_FIGURES, scorer.stats, strict=True))
 
 
 def our_figures(truth, results):
@@ -45,7 +48,7 @@ def our_figures(truth, results):
         own = [row for row in results if row["image_id"] == image and row["category_id"] in labels]
         stored[image] = found(*((*corners(row), row["score"], labels[row["category_id"]]) for row in own))
     scores = pydet.evaluate(Replay(classes, stored), Dataset(samples, classes, checked=True))
-    return {name: scores[name] for name in FIGURES}
+    return {name: scores[name] for name in COCO_FIGURES}
 
 
 @pytest.mark.parametrize(
@@ -96,6 +99,42 @@ def test_a_perfect_detector_scores_one_however_crowded_the_picture(tmp_path, cou
     scores = pydet.evaluate(pydet.load(write_cell_finder(tmp_path, 160)), [sample])
     assert [scores[name] for name in ("ap", "ap50", "ar_small", "voc_ap")] == pytest.approx([1] * 4)
     assert scores["ar100"] == pytest.approx(100 / count)
+
+
+def test_a_crowded_picture_is_scored_and_reported_in_linear_memory(tmp_path):
+    corners = [(16 * x, 16 * y) for x in range(70) for y in range(70)]
+    sample = Sample(bright_cells(1120, corners), [[x, y, x + 8, y + 8] for x, y in corners], [0] * 4900)
+    model, results = pydet.load(write_cell_finder(tmp_path, 1120)), []
+    peak = peak_bytes(lambda: results.append(pydet.evaluate(model, [sample], report=tmp_path)), model.device)
+    assert results[0]["ap"] == pytest.approx(1)
+    if peak is None:
+        pytest.skip("this system does not tell the peak of memory")
+    assert peak < 4900**2 * 8 / 2  # Half of one matrix of IoUs.
+
+
+def test_agnostic_nms_drops_the_second_class_of_a_box(tmp_path, capsys):
+    """The finder calls a magenta cell both red and blue."""
+    pixels = np.zeros((32, 32, 3), np.uint8)
+    pixels[:8, :8] = 255, 0, 255
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    labels = tmp_path / "labels.csv"
+    labels.write_text("filename,class,xmin,ymin,xmax,ymax\na.png,red,0,0,8,8\na.png,blue,0,0,8,8\n")
+    model = write_red_finder(tmp_path)
+    for flags, wanted in ([], 1), (["--agnostic"], 0.5):
+        scores = pydet.evaluate(pydet.load(model), pydet.read_dataset(labels), agnostic=bool(flags))
+        assert main(["val", str(model), str(labels), "--json", "--device", "cpu", *flags]) == 0
+        assert json.loads(capsys.readouterr().out)["ap50"] == scores["ap50"] == wanted
+
+
+@pytest.mark.parametrize(
+    ("side", "batch", "groups"), [(64, 1, [16, 4]), (64, 6, [18, 2]), (2500, 1, [1] * 20)]
+)
+def test_small_pictures_reach_the_model_in_groups_and_large_ones_alone(side, batch, groups):
+    model, seen, done = Replay(["a"], {}), [], []
+    model.predict_samples = lambda samples, **_: seen.append(len(samples)) or [found()] * len(samples)
+    sample = Sample(np.broadcast_to(np.uint8(0), (side, side, 3)), [[0, 0, 9, 9]], [0])
+    pydet.evaluate(model, Dataset([sample] * 20, ("a",), checked=True), batch=batch, progress=done.append)
+    assert (seen, done[-1]) == (groups, 1)
 
 
 def test_with_few_objects_only_a_hundred_detections_count_as_in_coco():

@@ -2,7 +2,7 @@ import base64
 import io
 import json
 import random
-import tracemalloc
+import shlex
 from collections import Counter
 from html.parser import HTMLParser
 from pathlib import Path
@@ -19,8 +19,6 @@ import pydet
 from pydet import Sample
 from pydet.data.dataset import Dataset
 from pydet.engine import training
-from pydet.engine.metrics import matching
-from pydet.engine.metrics.records import DETECTION, OBJECT
 from pydet.engine.training import plots, run
 
 CAT, DOG = 0, 1
@@ -253,6 +251,26 @@ def test_a_perfect_model_and_one_that_finds_nothing(report):
     assert (summary["all"]["recall"], summary["all"]["errors"]["background"]) == (None, 1)
 
 
+@pytest.mark.parametrize(("cats", "advice"), [(49, {}), (50, {"tom's cat": 0.25})])
+def test_a_class_gets_its_own_threshold_only_with_enough_objects(report, cats, advice):
+    """Cats score 0.3 and false cats 0.2. Dogs score 0.9 and false dogs 0.7, which sets the common one."""
+    labels = [CAT] * cats + [DOG] * 200
+    boxes = [square(20 * place) for place in range(len(labels))]
+    rows = [
+        [*square(20 * place, shift), scores[label], label]
+        for place, label in enumerate(labels)
+        for shift, scores in [(0, (0.3, 0.9)), (9, (0.2, 0.7))]
+    ]
+    summary, page = report(({"boxes": boxes, "labels": labels}, rows), classes=("tom's cat", "dog"))
+    assert (summary["conf"], summary["class_conf"]) == (0.8, advice)
+    assert ("In Python" in page.texts) == bool(advice)
+    if advice:
+        shell, python = (page.texts[page.texts.index(title) + 1] for title in ("In the shell", "In Python"))
+        assert shlex.split(shell) == ["--conf", "0.8", "--conf", "tom's cat=0.25"]
+        pasted = eval(f"dict({python})", {"model": Replay(["dog", "tom's cat"], {})})
+        assert pasted == {"conf": {"dog": 0.8, **advice}}
+
+
 def test_only_the_datasets_classes_are_judged(report):
     picture = {"boxes": [square(0), square(20)], "labels": [0, 1]}, [[*square(0), 1, 1], [*square(50), 1, 0]]
     with pytest.warns(UserWarning, match="lacks"):
@@ -270,19 +288,6 @@ def test_of_many_classes_the_matrix_shows_the_confused_ones(report):
     assert len(summary["confusion"]) == 60
     matrix = page.texts[page.texts.index("Confusion matrix") : page.texts.index("Worst pictures")]
     assert (matrix.count("class 59"), matrix.count("class 30"), matrix.count("40 others")) == (3, 0, 2)
-
-
-def test_a_crowded_picture_is_matched_in_little_memory():
-    objects = np.zeros(5000, OBJECT)
-    objects["box"] = [square(20 * place) for place in range(len(objects))]
-    detections = np.zeros(len(objects), DETECTION)
-    detections["box"] = objects["box"][::-1]
-    tracemalloc.start()
-    matches = matching.match(objects, detections)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert matches.tolist() == list(reversed(range(len(objects))))
-    assert peak < len(objects) ** 2 / 2
 
 
 @pytest.mark.parametrize(("source", "photos"), [(random, 1), (random.Random(0), 0)])
