@@ -8,7 +8,6 @@ from typer import Argument
 
 from pydet import defaults
 from pydet.cli import options
-from pydet.cli.val import Agnostic
 
 
 def compare(
@@ -23,7 +22,7 @@ def compare(
     max_det: options.MaxDet = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    agnostic: Agnostic = False,
+    agnostic: options.Agnostic = False,
     tile: options.Tile = None,
     as_json: options.Json = False,
     device: options.Device = None,

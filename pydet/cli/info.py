@@ -11,7 +11,6 @@ from pydet import __version__
 _DETECTORS_EXTRA = {
     "av": "av",
     "defusedxml": "defusedxml",
-    "faster_coco_eval": "faster-coco-eval",
     "jinja2": "Jinja2",
     "matplotlib": "matplotlib",
     "onnx": "onnx",

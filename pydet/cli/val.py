@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from pydet.data.splits import Scoring
     from pydet.inference.predictor import Predictor
 
-Agnostic = Annotated[bool, Option("--agnostic", help="Class-agnostic NMS: compare boxes of all classes.")]
-
 
 def val(
     model: options.Model,
@@ -29,7 +27,7 @@ def val(
     max_det: options.MaxDet = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    agnostic: Agnostic = False,
+    agnostic: options.Agnostic = False,
     tile: options.Tile = None,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Write a page on the model's errors and thresholds there.")

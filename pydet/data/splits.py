@@ -211,7 +211,7 @@ def for_scoring(data: Whole | Dataset, split: str | None, trained_on: Collection
 def _first_with_new_pictures(whole: Whole, trained_on: Collection[bytes]) -> Scoring:
     for splits in [*filter(None, [whole.with_role("val"), whole.with_role("test")]), []]:
         data = whole.select(splits)
-        new = data.subset(_new_photos(data, trained_on))
+        new = data.subset(new_photos(data, trained_on))
         if len(new) == len(data) or new.has_objects:
             break
     return Scoring(new, len(data) - len(new))
@@ -235,7 +235,7 @@ def _other_than(data: Dataset, fingerprints: Collection[bytes]) -> Sequence[int]
     return [index for index, (own, *_) in enumerate(data.identities) if own not in fingerprints]
 
 
-def _new_photos(data: Dataset, trained_on: Collection[bytes]) -> list[int]:
+def new_photos(data: Dataset, trained_on: Collection[bytes]) -> list[int]:
     """A new version of a photo that was trained on is not new."""
     keys = photos(data.identities)
     known = {key for key, (own, *_) in zip(keys, data.identities, strict=True) if own in trained_on}

@@ -130,7 +130,7 @@ class Predictor(nn.Module):
             conf: Keep detections that score above this: a number, or numbers by class name, such as
                 `{"cat": 0.3}`. By default it is 0.25, but an ONNX file with NMS has its own.
             iou: Drop a detection that overlaps a better one of its class by more than this. By default
-                it is 0.45, but a Hugging Face model drops none, and an ONNX file with NMS has its own.
+                it is 0.45, but a published Hugging Face model drops none, and an ONNX file has its own.
             max_det: Keep at most this many in an image, and warn if there were more.
             size: The network's input, as a side or (height, width), in place of the model's own.
             batch: How many images or tiles go through the network at once.

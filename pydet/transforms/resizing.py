@@ -12,8 +12,8 @@ from pydet.errors import InputError
 
 MAX_INPUT_SIDE = 8192
 LARGE_IN_A_TILE = 2 / 3  # of its side. Tiles show most of a smaller object; a shrunken picture misjudges it.
-_LETTERBOX_GREY = 0.5
-_LUMA_IN_65536 = (19595, 38470, 7471)  # as Pillow rounds them
+LETTERBOX_GREY = 0.5
+LUMA_IN_65536 = (19595, 38470, 7471)  # as Pillow rounds them
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class InputFormat:
             return pixels
         margins = (0, 0, left, self.size[1] - width - left, top, self.size[0] - height - top)
         # The channels stay last in memory, which saves two slow copies.
-        return F.pad(pixels.permute(1, 2, 0), margins, value=_LETTERBOX_GREY).permute(2, 0, 1)
+        return F.pad(pixels.permute(1, 2, 0), margins, value=LETTERBOX_GREY).permute(2, 0, 1)
 
     def _in_channels(self, pixels: Tensor) -> Tensor:
         return pixels if len(pixels) == self.channels else _grey(pixels)
@@ -140,7 +140,7 @@ def uploaded(pixels: Tensor, device: torch.device) -> Tensor:
 
 
 def _grey(pixels: Tensor) -> Tensor:
-    red, green, blue = (plane.int() * weight for plane, weight in zip(pixels, _LUMA_IN_65536, strict=True))
+    red, green, blue = (plane.int() * weight for plane, weight in zip(pixels, LUMA_IN_65536, strict=True))
     return ((red + green + blue + 2**15) >> 16).to(torch.uint8).unsqueeze(0)
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 from onnxscript import GraphBuilder, ir
 
-from pydet.transforms.resizing import _LETTERBOX_GREY, _LUMA_IN_65536, InputFormat, ShortSideFormat
+from pydet.transforms.resizing import LETTERBOX_GREY, LUMA_IN_65536, InputFormat, ShortSideFormat
 
 _TYPES = onnx.TensorProto
-_LUMA = (np.reshape(_LUMA_IN_65536, (1, 3, 1, 1)) / 65536).astype(np.float32)
+_LUMA = (np.reshape(LUMA_IN_65536, (1, 3, 1, 1)) / 65536).astype(np.float32)
 
 
 def with_resizing(network: onnx.ModelProto, input_format: InputFormat) -> onnx.ModelProto:
@@ -50,7 +50,7 @@ def _fit(op: Any, image: ir.Value, input_format: InputFormat) -> tuple[ir.Value,
     pixels = op.Div(pixels, 255.0)
     if input_format.letterbox:
         margins = op.Concat(corner, op.Sub(op.Sub(canvas, size), corner), axis=0)
-        pixels = op.Pad(pixels, op.Cast(margins, to=_TYPES.INT64), _LETTERBOX_GREY, [2, 3])
+        pixels = op.Pad(pixels, op.Cast(margins, to=_TYPES.INT64), LETTERBOX_GREY, [2, 3])
     fields = op.Cast(op.Concat(original_size, size, corner, axis=0), to=_TYPES.FLOAT)
     return pixels, op.Gather(op.Reshape(fields, [3, 2]), [1, 0], axis=1)
 

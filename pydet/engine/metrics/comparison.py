@@ -8,7 +8,7 @@ from typing import Any
 from pydet import defaults
 from pydet.data.dataset import Dataset
 from pydet.data.sequences import as_dataset
-from pydet.data.splits import Scoring, Whole, _new_photos, for_scoring
+from pydet.data.splits import Scoring, Whole, for_scoring, new_photos
 from pydet.engine.metrics.evaluation import evaluate_as_given, warn_of_leaks
 from pydet.engine.metrics.intervals import estimate
 from pydet.engine.metrics.scores import Scores
@@ -106,7 +106,7 @@ def new_to_both(first: Predictor, second: Predictor, data: Whole | Dataset, spli
     if not (first.finds_boxes and second.finds_boxes):
         raise InputError("a comparison needs models that predict boxes, but one predicts only keypoints")
     offered = for_scoring(data, split, ()).data
-    new = offered.subset(_new_photos(offered, {*(first.trained_on or ()), *(second.trained_on or ())}))
+    new = offered.subset(new_photos(offered, {*(first.trained_on or ()), *(second.trained_on or ())}))
     left_out = len(offered) - len(new)
     if not new.has_objects:
         where = f"the {offered.split} split" if offered.split else "the dataset"
