@@ -58,6 +58,8 @@ def export(
         raise InputError(f"max_det must be at least 1, and needs NMS in the file; got {max_det}")
     if agnostic and not has_limits:
         raise InputError("agnostic needs NMS in the file")
+    if has_limits and model.diou_exponent is not None and torch.__version__ < "2.11":
+        raise InputError("torch 2.10 cannot export NMS by distance IoU: upgrade it, or export without NMS")
     check_limits(conf, iou, max_det, batch=1)
     thresholds = thresholds_of(model.classes, defaults.CONF, conf)
     input_format = model.format_at(size)

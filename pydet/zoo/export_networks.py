@@ -12,8 +12,6 @@ from pydet.inference.predictor import Predictor
 from pydet.ops._nms_in_onnx import surviving_scores
 from pydet.structures.boxes import has_area
 
-_LOOPS_TAKE_ANY_LENGTH = torch.__version__ >= "2.14"  # In 2.10, not one that depends on the data.
-
 
 class Candidates(nn.Module):
     """A file without NMS. `outputs` names the results of `forward`, whose parameters name the inputs."""
@@ -82,9 +80,8 @@ class Survivors(nn.Module):
     def _by_class(self, boxes: Tensor, scores: Tensor, iou: Tensor) -> tuple[Tensor, Tensor]:
         """NMS within each class. It gives [B,KxC,4] and [B,KxC] for the K slots in which any class scores."""
         batch, _, classes = scores.shape
-        if self.model.diou_exponent is None or _LOOPS_TAKE_ANY_LENGTH:
-            slots = _columns_in_use((scores > 0).any(dim=2))  # In ONNX, NMS sorts all that it is given.
-            boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
+        slots = _columns_in_use((scores > 0).any(dim=2))  # In ONNX, NMS sorts all that it is given.
+        boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
         boxes = boxes if boxes.ndim == 4 else boxes.unsqueeze(2).repeat(1, 1, classes, 1)
         own_boxes, own_scores = (part.transpose(1, 2).contiguous().flatten(0, 1) for part in (boxes, scores))
         if self.model.diou_exponent is None:

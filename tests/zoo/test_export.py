@@ -167,6 +167,18 @@ def test_a_network_that_needs_a_fixed_size_gets_pictures_at_its_scale_too(tmp_pa
     assert len(exported.predict(wide, conf=0)[0]) > 0
 
 
+needs_loops = pytest.mark.skipif(torch.__version__ < "2.11", reason="torch 2.10 cannot export a loop")
+
+
+def test_a_torch_without_loops_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.10.0"))
+    cfg = write_cell_finder(tmp_path, 64)
+    cfg.write_text(cfg.read_text() + "nms_kind=greedynms\n")
+    with pytest.raises(pydet.InputError, match="upgrade it, or export without NMS"):
+        pydet.export(pydet.load(cfg), tmp_path / "m.onnx")
+
+
+@needs_loops
 @pytest.mark.slow
 def test_a_successful_export_prints_one_line(tmp_path):
     cfg = write_cell_finder(tmp_path, 64)
@@ -176,7 +188,7 @@ def test_a_successful_export_prints_one_line(tmp_path):
     assert (done.returncode, len(done.stdout.splitlines()), done.stderr) == (0, 1, "")
 
 
-@pytest.mark.parametrize("nms", [True, False])
+@pytest.mark.parametrize("nms", [pytest.param(True, marks=needs_loops), False])
 @pytest.mark.slow
 def test_darknets_nms_by_distance_iou_reaches_every_form_of_the_model(tmp_path, nms):
     """Boxes of 24 px that lie 8 px apart have IoU 1/2, less (64 / 1600) ** 0.6 = 0.145 for the distance."""

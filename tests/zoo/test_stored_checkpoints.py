@@ -64,6 +64,15 @@ def test_the_models_of_format_2_find_what_they_found(kind):
     torch.testing.assert_close(found.boxes, torch.tensor(expected["boxes"]), rtol=0, atol=0.05)
 
 
+@pytest.mark.parametrize("form", ["plain", "standalone"])
+def test_stored_files_with_limits_as_inputs_find_what_their_checkpoint_found(form):
+    expected = MORE_DETECTIONS["darknet"]
+    model = pydet.load(FOLDER.with_name("onnx-with-limits") / f"{form}.onnx")
+    found = model.predict(FOLDER / "shapes.png")[0][:2]
+    assert found.names == expected["names"]
+    torch.testing.assert_close(found.boxes, torch.tensor(expected["points"]), rtol=0, atol=0.05)
+
+
 def test_a_stored_run_goes_on_with_the_pictures_that_it_held_out(tmp_path):
     run = shutil.copytree(MORE / "interrupted-run", tmp_path / "run")
     model = tiny("sliding-window", width=2, dense=8)
