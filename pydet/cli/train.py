@@ -108,8 +108,9 @@ def train(
         print(printable(f"pydet: stopped{hint}"), file=sys.stderr)
         return INTERRUPTED
     if is_first_process():
-        scored = f", with {headline(result.scores)} on validation" if result.scores else ""
-        if result.scores and result.scores.report:
-            print(printable(f"The report is {result.scores.report}."))
+        scores = result.scores
+        scored = f", with {headline(scores)} on {scores.images} validation pictures" if scores else ""
+        if scores and scores.report:
+            print(printable(f"The report is {scores.report}."))
         print(printable(f"Saved {folder.best}{scored}."))
     return 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -28,7 +29,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     path.open("rb").close()  # A missing file is an OSError that names it.
     try:
         if path.suffix.lower() == ".safetensors":
-            weights = load_file(path)
+            weights: Any = load_file(path)
         else:
             with torch.serialization.safe_globals([(_Skipped, name) for name in _NUMPY_NUMBERS]):
                 weights = torch.load(path, map_location="cpu", weights_only=True)
