@@ -21,8 +21,10 @@ from pydet import defaults
 from pydet.detectors import Detector
 from pydet.inference.onnx_runtime import open_session
 from pydet.media.folders import files_in
+from pydet.transforms.resizing import InputFormat
 
 _MOST_PICTURES = 24
+_GREY = 128, 128, 128
 _CPU = torch.device("cpu")
 _TITLES = {
     "plain": "Plain, ms",
@@ -32,17 +34,25 @@ _TITLES = {
 }
 
 
-def script(graph: bytes, size: tuple[int, int], pictures: Sequence[Path]) -> timing.Call:
+def script(graph: bytes, wanted: InputFormat, pictures: Sequence[Path]) -> timing.Call:
     """What people write by hand around an exported network. It gives each picture's number of objects."""
     session = open_session(graph, torch.get_num_threads())
 
     def detect(path: Path) -> int:
         image = cv2.imread(str(path))
-        blob = cv2.dnn.blobFromImage(image, 1 / 255, size[::-1], swapRB=True)
+        place = wanted.place(image.shape[1::-1])
+        image = cv2.resize(image, place.size)
+        if wanted.letterbox:
+            (left, top), (right, bottom) = (
+                place.corner,
+                np.subtract(wanted.size[::-1], place.size) - place.corner,
+            )
+            image = cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_CONSTANT, value=_GREY)
+        blob = cv2.dnn.blobFromImage(image, 1 / 255, swapRB=True)
         (boxes,), (scores,) = session.run(None, {"images": blob})
         rows, labels = np.nonzero(scores > defaults.CONF)
         corners = boxes[rows, labels] if boxes.ndim == 3 else boxes[rows]
-        corners = corners * np.tile(np.divide(image.shape[1::-1], size[::-1]), 2)
+        corners = (corners - 2 * place.corner) * np.tile(np.divide(place.original_size, place.size), 2)
         sized = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
         return len(cv2.dnn.NMSBoxesBatched(sized, scores[rows, labels], labels, defaults.CONF, defaults.IOU))
 
@@ -61,7 +71,7 @@ def measure(model: Detector, graph: bytes, pictures: Sequence[Path], threads: in
         "plain": partial(_counting, model, pictures),
         "optimized": partial(_counting, optimized, pictures),
         "one by one": lambda: [len(optimized.predict(path)[0]) for path in pictures],
-        "script": script(graph, model.input_format.size, pictures),
+        "script": script(graph, model.input_format, pictures),
     }
     objects = {name: sum(call()) for name, call in calls.items()}
     seconds = timing.medians(list(calls.values()), _CPU, budget, settle=threads > 1)
