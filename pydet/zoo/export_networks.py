@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from pydet import ops
 from pydet.inference.predictor import Predictor
 from pydet.ops._nms_in_onnx import surviving_scores
+from pydet.ops.iou import box_iou, distance_box_iou  # torch.fx wraps those in `ops`, which breaks a loop.
 from pydet.structures.boxes import has_area
 
 
@@ -80,16 +81,17 @@ class Survivors(nn.Module):
     def _by_class(self, boxes: Tensor, scores: Tensor, iou: Tensor) -> tuple[Tensor, Tensor]:
         """NMS within each class. It gives [B,KxC,4] and [B,KxC] for the K slots in which any class scores."""
         batch, _, classes = scores.shape
-        slots = _columns_in_use((scores > 0).any(dim=2))  # In ONNX, NMS sorts all that it is given.
+        has_loop = self.model.diou_exponent is not None
+        slots = _columns_in_use((scores > 0).any(dim=2), has_loop)  # In ONNX, NMS sorts all that it is given.
         boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
-        boxes = boxes if boxes.ndim == 4 else boxes.unsqueeze(2).repeat(1, 1, classes, 1)
-        own_boxes, own_scores = (part.transpose(1, 2).contiguous().flatten(0, 1) for part in (boxes, scores))
+        by_class = scores.transpose(1, 2).contiguous()
+        each = boxes if boxes.ndim == 4 else boxes.unsqueeze(2).repeat(1, 1, classes, 1)
         if self.model.diou_exponent is None:
-            scores = surviving_scores(own_boxes, own_scores, iou)
+            own_boxes = each.transpose(1, 2).contiguous().flatten(0, 1)
+            kept = surviving_scores(own_boxes, by_class.flatten(0, 1), iou).unflatten(0, (batch, classes))
         else:
-            scores = _surviving_by_distance(own_boxes, own_scores, iou, self.model.diou_exponent)
-        scores = scores.unflatten(0, (batch, classes)).transpose(1, 2).contiguous()
-        return boxes.flatten(1, 2), scores.flatten(1)
+            kept = _surviving_by_distance(boxes, by_class, iou, self.model.diou_exponent)
+        return each.flatten(1, 2), kept.transpose(1, 2).contiguous().flatten(1)
 
 
 class SurvivorsOfOne(Survivors):
@@ -107,26 +109,29 @@ class SurvivorsOfOne(Survivors):
         return *(part.index_select(0, found) for part in (boxes, scores, labels)), *cut
 
 
-def _columns_in_use(mask: Tensor) -> Tensor:
+def _columns_in_use(mask: Tensor, for_a_loop: bool = False) -> Tensor:
     """Of [B,N]. The first always stays, so that no axis is empty."""
     columns = (mask.any(dim=0) | (torch.arange(mask.shape[1]) == 0)).nonzero().squeeze(1)
     count: Any = columns.shape[0]
-    constrain_range(count, min=1, max=2**31)  # Or the exporter's bound on its multiples overflows.
+    if not for_a_loop:  # torch cannot trace a loop over an axis with a range.
+        constrain_range(count, min=1, max=2**31)  # Or the exporter's bound on its multiples overflows.
     return columns
 
 
 def _surviving_by_distance(boxes: Tensor, scores: Tensor, iou: Tensor, exponent: float) -> Tensor:
-    """`surviving_scores` for `nms(overlap="diou")`. Each turn keeps the best remaining box of every row."""
+    """`surviving_scores` for `nms(overlap="diou")`, with boxes [B,N,4] and scores [B,C,N].
+
+    Each turn keeps the best remaining box of every class in every picture.
+    """
     places = torch.arange(boxes.shape[1])
 
     def turn(waiting: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-        best = waiting.argmax(dim=1, keepdim=True)
-        chosen = boxes.gather(1, best.unsqueeze(2).expand(-1, -1, 4))
-        overlap = ops.box_iou(chosen, boxes).squeeze(1)
-        penalty = (overlap - ops.distance_box_iou(chosen, boxes).squeeze(1)).clamp(min=0) ** exponent
+        best = waiting.argmax(dim=2, keepdim=True)
+        chosen = boxes.gather(1, best.expand(-1, -1, 4))
+        overlap = box_iou(chosen, boxes)
+        penalty = (overlap - distance_box_iou(chosen, boxes)).clamp(min=0) ** exponent
         is_best = places == best
         return waiting.where(~is_best & (overlap - penalty <= iou), 0), kept + waiting.where(is_best, 0)
 
-    return torch.while_loop(lambda waiting, _: (waiting > 0).any(), turn, (scores, torch.zeros_like(scores)))[
-        1
-    ]
+    start = scores.where(scores > 0, 0), torch.zeros_like(scores)  # `where` gives the strides of `turn`.
+    return torch.while_loop(lambda waiting, _: (waiting > 0).any(), turn, start)[1]
