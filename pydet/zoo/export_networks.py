@@ -67,7 +67,7 @@ class Survivors(nn.Module):
 
         scores, places = scores.sort(dim=1, descending=True)
         counts, length = (scores > 0).sum(dim=1), self.max_det and min(self.max_det, candidates)
-        first = torch.arange(length) if length else _columns_in_use(scores > 0)
+        first = torch.arange(length) if length else self._columns_in_use(scores > 0)
         scores, places = (F.pad(part, (0, length or 0)).index_select(1, first) for part in (scores, places))
         found = scores > 0
         return (
@@ -81,8 +81,7 @@ class Survivors(nn.Module):
     def _by_class(self, boxes: Tensor, scores: Tensor, iou: Tensor) -> tuple[Tensor, Tensor]:
         """NMS within each class. It gives [B,KxC,4] and [B,KxC] for the K slots in which any class scores."""
         batch, _, classes = scores.shape
-        has_loop = self.model.diou_exponent is not None
-        slots = _columns_in_use((scores > 0).any(dim=2), has_loop)  # In ONNX, NMS sorts all that it is given.
+        slots = self._columns_in_use((scores > 0).any(dim=2))  # In ONNX, NMS sorts all that it is given.
         boxes, scores = boxes.index_select(1, slots), scores.index_select(1, slots)
         by_class = scores.transpose(1, 2).contiguous()
         each = boxes if boxes.ndim == 4 else boxes.unsqueeze(2).repeat(1, 1, classes, 1)
@@ -92,6 +91,14 @@ class Survivors(nn.Module):
         else:
             kept = _surviving_by_distance(boxes, by_class, iou, self.model.diou_exponent)
         return each.flatten(1, 2), kept.transpose(1, 2).contiguous().flatten(1)
+
+    def _columns_in_use(self, mask: Tensor) -> Tensor:
+        """Of [B,N]. The first always stays, so that no axis is empty."""
+        columns = (mask.any(dim=0) | (torch.arange(mask.shape[1]) == 0)).nonzero().squeeze(1)
+        count: Any = columns.shape[0]
+        if self.model.diou_exponent is None:  # torch cannot export a loop beside such a range.
+            constrain_range(count, min=1, max=2**31)  # Or the exporter's bound on its multiples overflows.
+        return columns
 
 
 class SurvivorsOfOne(Survivors):
@@ -107,15 +114,6 @@ class SurvivorsOfOne(Survivors):
         boxes, scores, labels, _, *cut = (part[0] for part in super().forward(images, conf, iou, placement))
         found = (labels >= 0).nonzero().squeeze(1)
         return *(part.index_select(0, found) for part in (boxes, scores, labels)), *cut
-
-
-def _columns_in_use(mask: Tensor, for_a_loop: bool = False) -> Tensor:
-    """Of [B,N]. The first always stays, so that no axis is empty."""
-    columns = (mask.any(dim=0) | (torch.arange(mask.shape[1]) == 0)).nonzero().squeeze(1)
-    count: Any = columns.shape[0]
-    if not for_a_loop:  # torch cannot trace a loop over an axis with a range.
-        constrain_range(count, min=1, max=2**31)  # Or the exporter's bound on its multiples overflows.
-    return columns
 
 
 def _surviving_by_distance(boxes: Tensor, scores: Tensor, iou: Tensor, exponent: float) -> Tensor:

@@ -10,9 +10,11 @@ from torch.testing import assert_close
 import pydet
 from pydet.cli import main
 
+NOISE = torch.rand(4, 3, 64, 96, generator=torch.Generator().manual_seed(0))
+
 
 def theirs(variant, classes=80):
-    """Its norms are fitted to noise, or the outputs would not depend on the input."""
+    """Its norms are fitted to NOISE, or the outputs would vanish or explode."""
     config = pytest.importorskip("yolox.config").YoloxConfig.get_named_config(f"yolox_{variant}")
     config.num_classes = classes
     torch.manual_seed(0)
@@ -24,7 +26,7 @@ def theirs(variant, classes=80):
             norm.bias.data.normal_(0, 0.3)
     with torch.no_grad():
         model.head.training = False
-        model.head(model.backbone(255 * torch.rand(4, 3, 96, 96)))
+        model.head(model.backbone(255 * NOISE.flip(1)))
     return model.eval()
 
 
@@ -43,14 +45,14 @@ def nano():
 )
 @torch.no_grad()
 def test_every_variant_gives_the_oracles_boxes_and_scores(tmp_path, variant, size):
-    oracle, images = theirs(variant), torch.rand(1, 3, 64, 96)
+    oracle, images = theirs(variant), NOISE[:1]
     torch.save({"model": oracle.state_dict()}, tmp_path / "weights.pth")
     model = pydet.load(tmp_path / "weights.pth")
     (tmp_path / "weights.pth").unlink()
     assert (model.input_format.size, model.classes[16]) == ((size, size), "dog")
 
     wanted, (boxes, scores) = oracle(255 * images.flip(1)), model.candidates(images)
-    assert (wanted - oracle(255 * images)).abs().max() > 0.1
+    assert not torch.allclose(wanted, oracle(255 * images), rtol=0, atol=0.1)
     assert_close(pydet.ops.box_convert(boxes, "xyxy", "cxcywh"), wanted[..., :4], rtol=0, atol=0.01)
     assert_close(scores, wanted[..., 4:5] * wanted[..., 5:], rtol=0.001, atol=0)
 
