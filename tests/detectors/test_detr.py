@@ -147,17 +147,19 @@ def test_each_kind_resumes_and_loads_in_a_new_process_with_no_network(tmp_path):
         assert_same_weights(resumed, whole)
         (found,) = whole.predict(picture, conf=0)
         assert not torch.equal(found.scores, before)
-        expected.append([found.boxes.tolist(), found.scores.tolist(), found.names])
+        expected.append(found)
 
     script = """if True:
         import json, socket, sys, pydet
         socket.socket.connect = socket.getaddrinfo = lambda *_, **__: sys.exit("it used the network")
         models = [pydet.load(f"{kind}/best.safetensors") for kind in sys.argv[1:]]
         results = [model.predict("picture.png", conf=0)[0] for model in models]
-        print(json.dumps([[found.boxes.tolist(), found.scores.tolist(), found.names] for found in results]))
+        print(json.dumps([[one.boxes.tolist(), one.scores.tolist(), one.labels.tolist()] for one in results]))
     """
     command = [sys.executable, "-c", script, *KINDS]
-    assert json.loads(subprocess.check_output(command, cwd=tmp_path, timeout=120)) == expected
+    results = json.loads(subprocess.check_output(command, cwd=tmp_path, timeout=120))
+    for fields, wanted in zip(results, expected, strict=True):  # With several threads, the last bits differ.
+        assert_same_detections(pydet.Detections(*map(torch.tensor, fields), CLASSES), wanted, pixels=0.001)
 
 
 @pytest.mark.slow
