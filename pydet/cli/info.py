@@ -26,6 +26,7 @@ _DETECTORS_EXTRA = {
     "timm": "timm",
     "torchvision": "torchvision",
     "typer": "typer",
+    "xxhash": "xxhash",
 }
 
 

@@ -13,7 +13,7 @@ Model = Annotated[
     Path,
     Argument(
         metavar="MODEL",
-        help="A checkpoint, a darknet .cfg, an exported .onnx, or a name such as yolo-fastest.",
+        help="A checkpoint, a darknet .cfg, an exported .onnx, or a name such as yolox-s.",
     ),
 ]
 Weights = Annotated[
@@ -24,6 +24,9 @@ Names = Annotated[
 ]
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A dataset's folder, or its label file.")]
+Datasets = Annotated[
+    list[Path], Argument(metavar="DATA...", help="One or more datasets: their folders, or their label files.")
+]
 Split = Annotated[str | None, Option(help="The split of the dataset to use, such as train, val or test.")]
 Images = Annotated[
     Path | None, Option(metavar="DIR", help="The folder of the pictures, if pydet does not find it.")

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,10 +11,14 @@ from pydet.cli import options
 from pydet.cli.messages import INTERRUPTED
 from pydet.errors import printable
 
+if TYPE_CHECKING:
+    from pydet.data.dataset import Dataset
+    from pydet.data.reading import Contents
+
 
 def train(
     detector: Annotated[str, Argument(metavar="DETECTOR", help=", ".join(DETECTORS))],
-    data: options.Data,
+    data: options.Datasets,
     split: options.Split = None,
     val_split: Annotated[
         str | None, Option(help="The validation split, which chooses the best weights.")
@@ -69,7 +73,6 @@ def train(
     from pydet.cli.hardware import choose_hardware
     from pydet.cli.recipe import Recipe, is_first_process, parse_changes, resumed_recipe, run_folder
     from pydet.cli.score_table import headline
-    from pydet.data.reading import Contents
     from pydet.engine import training
     from pydet.engine.training.callbacks import check_tensorboard
 
@@ -83,8 +86,7 @@ def train(
     folder = run_folder(out, detector, resume)
     recipe = resumed_recipe(recipe, folder) if resume else recipe
     folder.command = recipe.as_json()
-    dataset = Contents(data, images, None, recipe.kind.uses_keypoints, format)
-    dataset.check()
+    dataset = _read(data, images, recipe.kind.uses_keypoints, format)
     model = recipe.model(dataset.classes, seed or 0, folder.last if resume else None)
     plan: dict[str, Any] = {
         "split": split,
@@ -114,3 +116,19 @@ def train(
             print(printable(f"The report is {scores.report}."))
         print(printable(f"Saved {folder.best}{scored}."))
     return 0
+
+
+def _read(
+    paths: list[Path], images: Path | None, keypoints: bool, format: str | None
+) -> "Contents | Dataset":
+    """Of a single dataset, only the splits that training asks for are opened."""
+    from pydet.data.dataset import concatenate
+    from pydet.data.reading import Contents, read_dataset
+
+    if len(paths) > 1:
+        return concatenate(
+            [read_dataset(path, images=images, keypoints=keypoints, format=format) for path in paths]
+        )
+    contents = Contents(paths[0], images, None, keypoints, format)
+    contents.check()
+    return contents

@@ -1,10 +1,8 @@
 """Checks labels against their pictures, and makes samples from the valid ones."""
 
 import math
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,9 @@ import torch
 from pydet.data.coordinates import Size, in_upright_pixels
 from pydet.data.formats.labels import ANY_CLASS, Entry, Object, Shape, area
 from pydet.data.identity import Identity
+from pydet.data.inspections import inspect_files
 from pydet.data.problems import Problem
-from pydet.errors import InputError
-from pydet.media.images import Inspection, inspect_image, quiet_about_size
+from pydet.media.images import Inspection
 from pydet.structures import Sample
 from pydet.structures.classes import class_key
 from pydet.structures.sample import Origin
@@ -24,7 +22,6 @@ from pydet.structures.sample import Origin
 _AGREEMENT = 1.5  # In pixels: formats round, and count from 0 or from 1.
 _LEAST_INSIDE = 0.5
 _NO_POINT = math.nan, math.nan
-_MOST_THREADS = 8
 _LOST_WITH = {"turned box": "rotations of boxes", "outline": "outlines", "line": "lines", "points": "points"}
 
 
@@ -99,21 +96,9 @@ def _agreed(
 
 def _inspect_all(images: Sequence[Path], problems: list[Problem]) -> dict[Path, Inspection]:
     """Without the pictures that do not open."""
-    try:
-        with quiet_about_size(), ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-            outcomes = list(pool.map(_inspect, images))
-    except (MemoryError, RuntimeError):  # There may be room for one picture, though not for threads.
-        with quiet_about_size():
-            outcomes = list(map(_inspect, images))
+    outcomes = inspect_files(images)
     problems += [Problem(f"{error}; the picture is left out") for error in outcomes if isinstance(error, str)]
     return {image: seen for image, seen in zip(images, outcomes, strict=True) if not isinstance(seen, str)}
-
-
-def _inspect(image: Path) -> Inspection | str:
-    try:
-        return inspect_image(image)
-    except InputError as error:
-        return str(error)
 
 
 def _detail(entry: Entry) -> tuple[int, bool]:

@@ -49,6 +49,7 @@ class Dataset(Sequence[Sample]):
             labels state this (`flip_idx`).
         is_whole: Whether this is a whole dataset, so that training and evaluation choose among its splits.
         parts: The datasets that were joined to make this one.
+        name: What messages call it.
     """
 
     samples: Sequence[Sample] = field(repr=False)
@@ -61,6 +62,7 @@ class Dataset(Sequence[Sample]):
     parts: tuple["Dataset", ...] = field(default=(), repr=False)
     supply: Supply = field(default=Supply.STORED, repr=False)
     known_identities: Sequence[Identity] | None = field(default=None, repr=False)
+    name: str = field(default="the dataset", repr=False)
 
     def __len__(self) -> int:
         return len(self.samples)

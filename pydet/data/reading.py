@@ -136,6 +136,7 @@ class Contents(Whole):
             checked=True,
             keypoint_mirror=self._keypoint_mirror,
             known_identities=checked.identities,
+            name=self.name,
         )
 
 

@@ -56,7 +56,7 @@ def is_selected(own: Collection[str], splits: Collection[str], less: Collection[
 
 class _AlreadyRead(Whole):
     def __init__(self, data: Dataset) -> None:
-        self.name, self._data, self._own = "the dataset", data, [sample.splits for sample in data]
+        self.name, self._data, self._own = data.name, data, [sample.splits for sample in data]
         self.splits = dict(sorted(Counter(split for own in self._own for split in own).items()))
         self.unassigned = sum(not own for own in self._own)
 

@@ -49,3 +49,17 @@ def test_help_does_not_import_torch():
     code = "import sys, pydet.cli; pydet.cli.main(['convert', '--help']); assert 'torch' not in sys.modules"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--to FORMAT" in done.stdout
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo", "voc", "csv"])
+def test_several_datasets_are_joined_by_class_name(format):
+    write_voc(Path("more"), {"train": {"x": [("bird", 5, 5, 25, 25)]}, "val": {"y": [("cat", 2, 2, 40, 40)]}})
+    assert main(["convert", "more", "--to", "coco", "--out", "more-coco"]) == 0
+    assert main(["convert", "data", "--to", "coco", "--out", "data-coco"]) == 0  # Their ids are the same.
+    assert main(["convert", "data-coco", "more-coco", "--to", format, "--out", "new"]) == 0
+    assert sorted(pydet.read_dataset("new").classes) == ["bird", "cat", "dög 犬"]
+    assert contents(pydet.read_dataset("new", "train"))["x"] == [("bird", 5, 5, 25, 25)]
+    assert contents(pydet.read_dataset("new", "val")) == {
+        "c": [("cat", 60, 10, 160, 90)],
+        "y": [("cat", 2, 2, 40, 40)],
+    }

@@ -205,3 +205,14 @@ def test_anchors_and_proposals_are_printed_and_drawn(pydet_):
         assert Image.open(name).width > 500
     assert "regions -> 0-proposals.png" in pydet_("propose data/images/0.png")[1]
     assert Image.open("0-proposals.png").size == (128, 64)
+
+
+def test_several_datasets_are_each_divided_by_their_own_splits(pydet_):
+    write_voc(Path("more"), {"train": {"a": [CAT], "b": [CAT]}, "val": {"c": [CAT]}, "test": {"d": [CAT]}})
+    status, _, err = pydet_("train yolo data more", *tiny_options("yolo"))
+    model, held = pydet.load("runs/yolo/best.safetensors"), Path("runs/yolo/held-out.txt").read_text().split()
+    assert (status, model.classes) == (0, (*pydet.read_dataset("data").classes, "cat"))
+    assert (len(model.trained_on), "more" in "".join(held)) == (12 - len(held), False)
+    assert pydet_("train yolo data more --resume --workers 0 --device cpu")[0] == 0
+    status, _, err = pydet_("train yolo more data --split train", *tiny_options("yolo"))
+    assert (status, err) == (2, "pydet: data: there is no split named 'train'; it has no splits\n")
