@@ -1,5 +1,7 @@
 """The `pydet` command. Each command imports what it needs as it runs, so that --help is instant."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -12,12 +14,14 @@ from pydet.errors import InputError, MissingExtraError, detectors_extra
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and gives its exit status. A user's mistake is one line, never a traceback."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        arguments = sys.argv[1:]
+        atexit.register(gc.freeze)  # A last search of torch's objects for garbage takes half a second.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show every name.
     try:
         with stopping_like_ctrl_c():
-            return _run(arguments)
+            return _run(list(arguments))
     except KeyboardInterrupt:
         return INTERRUPTED
 

@@ -7,8 +7,6 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from torch import Tensor
-
 from pydet.cli.messages import USER_ERROR, complain
 from pydet.cli.results import Results, is_output
 from pydet.detectors.landmarks.placing import LandmarkPlacer
@@ -35,13 +33,13 @@ class Search:
 
     def __call__(
         self, pictures: Iterable[Picture], is_live: bool = False
-    ) -> Iterator[tuple[Tensor, Detections]]:
+    ) -> Iterator[tuple[Picture, Detections]]:
         options: StreamOptions = {**self.options, "read_ahead": not is_live}
         for picture, found in paired(partial(self.model.stream, **options), pictures):
             if self.landmarks is not None:  # The detections keep their boxes, classes and scores.
-                (placed,) = self.landmarks.predict(picture.image, boxes=found)
+                (placed,) = self.landmarks.predict(picture.in_full(), boxes=found)
                 found = replace(found, keypoints=placed.keypoints)
-            yield picture.image, found.to("cpu")
+            yield picture, found.to("cpu")
 
 
 def gather_files(sources: Sequence[Path], recursive: bool, out: Path | None) -> list[Path]:
@@ -69,8 +67,10 @@ def predict_each(search: Search, files: Sequence[Path], every: int, results: Res
                     _predict_video(search, path, every, results, bar, fail)
             else:
                 threads = decoders_for(search.model.device)
-                for image, found in search(read_pictures(alike, every=every, threads=threads, on_error=fail)):
-                    results.add_picture(image, found)
+                side = search.model.least_side(search.options["size"], search.options["tile"])
+                pictures = read_pictures(alike, every=every, threads=threads, on_error=fail, least_side=side)
+                for picture, found in search(pictures):
+                    results.add_picture(picture, found)
     return USER_ERROR if failures else 0
 
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL.Image import Image
 from PIL.PngImagePlugin import PngInfo
-from torch import Tensor
 
 from pydet.cli.stopping import closed_uninterrupted, uninterrupted
 from pydet.errors import InputError, printable
@@ -21,6 +20,7 @@ from pydet.files import creating, numbered
 from pydet.media.crops import save_crops
 from pydet.media.drawing import draw
 from pydet.media.images import read_image, save_image
+from pydet.media.sources import Picture
 from pydet.media.video import Frame, Video, is_camera
 from pydet.media.video.writer import VideoWriter
 from pydet.structures import Detections, Sample
@@ -42,17 +42,17 @@ class Results:
     crops: bool
     tried: Counter[Path] = field(default_factory=Counter)
 
-    def add_picture(self, pixels: Tensor, found: Detections) -> None:
+    def add_picture(self, picture: Picture, found: Detections) -> None:
         """Each frame of an animation counts as a picture."""
         assert found.source is not None
-        path, frame, image, drawing = found.source, found.frame, pixels.permute(1, 2, 0).numpy(), None
-        stem = _numbered(path.stem, frame)
-        with uninterrupted():
-            if self.out is not None:
-                suffix = path.suffix if path.suffix.lower() in _KEPT_SUFFIXES else ".png"
+        path, frame, drawing = found.source, found.frame, None
+        if self.out is not None:
+            stem, image = _numbered(path.stem, frame), picture.in_full().permute(1, 2, 0).numpy()
+            suffix = path.suffix if path.suffix.lower() in _KEPT_SUFFIXES else ".png"
+            with uninterrupted():
                 with creating(self.out / f"{stem}{suffix}", self.tried) as drawing:
                     _save_marked(draw(image, found), drawing)
-            self._keep(path if frame is None else image, image, found, stem)
+                self._keep(path if frame is None else image, image, found, stem)
         if self.as_json:
             _print_json("image", found)
         else:

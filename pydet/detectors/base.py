@@ -5,7 +5,6 @@ from copy import deepcopy
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
 from pydet._private_torch import assert_on_device
@@ -16,6 +15,7 @@ from pydet.errors import InputError
 from pydet.inference.optimized import Optimized
 from pydet.inference.predictor import Predictor, check_classes
 from pydet.nn.losses import Mean
+from pydet.nn.modes import without_weights
 from pydet.structures import Sample, Targets
 from pydet.structures.classes import find_classes
 from pydet.structures.targets import can_look_at
@@ -95,7 +95,7 @@ class Detector(Predictor):
         cls, classes: Sequence[str], config: Mapping[str, Any], weights: Mapping[str, Tensor]
     ) -> "Detector":
         """For what a file holds. Nothing is allocated until the weights have confirmed the config's sizes."""
-        with torch.device("meta"):
+        with without_weights():
             expected = cls.from_config(classes, config).state_dict()
         for name in sorted(weights.keys() | expected.keys()):
             if name not in weights or name not in expected or weights[name].shape != expected[name].shape:

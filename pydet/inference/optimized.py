@@ -67,6 +67,9 @@ class Optimized(Frozen):
     ) -> list[Detections]:
         return self._model.predict_samples(samples, **options)
 
+    def least_side(self, size: int | tuple[int, int] | None, tile: int | tuple[int, int] | None) -> int:
+        return self._model.least_side(size, tile)
+
     def aligned(self, data: "Dataset") -> "Dataset":
         return self._model.aligned(data)
 

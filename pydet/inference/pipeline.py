@@ -130,3 +130,11 @@ def mapped_back(batch: Sequence[Detections], placements: Sequence[Placement]) ->
 def _in_original(found: Detections, placement: Placement) -> Detections:
     keypoints = None if found.keypoints is None else placement.points_in_original(found.keypoints)
     return replace(found, boxes=placement.boxes_in_original(found.boxes), keypoints=keypoints)
+
+
+def in_full_size(found: Detections, picture: Picture) -> Detections:
+    """From the pixels of a picture that was reduced to those of its file."""
+    if picture.reduction == 1:
+        return found
+    keypoints = None if found.keypoints is None else found.keypoints * picture.reduction
+    return replace(found, boxes=found.boxes * picture.reduction, keypoints=keypoints)

@@ -14,7 +14,16 @@ from torch.profiler import record_function
 from pydet import defaults
 from pydet.errors import InputError
 from pydet.inference.limits import NO_LIMIT, Conf, Limits, check_limits, labels_of, thresholds_of
-from pydet.inference.pipeline import Choice, Find, Request, fitted, in_batches, in_tiles, mapped_back
+from pydet.inference.pipeline import (
+    Choice,
+    Find,
+    Request,
+    fitted,
+    in_batches,
+    in_full_size,
+    in_tiles,
+    mapped_back,
+)
 from pydet.inference.suppression import best_detections
 from pydet.inference.tiles import tile_shape
 from pydet.media.read_ahead import decoders_for, paired
@@ -59,6 +68,8 @@ class Predictor(nn.Module):
     """The methods, from one batch to tensors of fixed shapes, that `optimize` may hand to another runtime."""
     works_outside_networks: ClassVar[bool] = False
     """Whether much of its time goes to other steps, which then need torch's threads."""
+    needs_all_pixels: ClassVar[bool] = False
+    """Whether it looks at more of a picture than the network's input, so that none may be reduced."""
     tile = 0
     """If above 0, the side of the tiles that it was trained on, and that it searches by default."""
     picture_size = 0
@@ -157,13 +168,12 @@ class Predictor(nn.Module):
         if shape := self.tile if tile is None else tile:
             picture_size = self.picture_size if tile is None else 0
             find = partial(in_tiles, find, tile_shape(shape), picture_size, self.tile > 0)
-        pictures = read_pictures(
-            images, recursive, every, decoders_for(self.device) if read_ahead else 0, batch
-        )
+        threads = decoders_for(self.device) if read_ahead else 0
+        pictures = read_pictures(images, recursive, every, threads, batch, None, self.least_side(size, tile))
         between_classes = defaults.IOU if iou is None else iou
         choose = Choice(thresholds, labels, between_classes if agnostic else None, max_det)
         return (
-            replace(choose(found), frame=picture.frame, source=picture.source)
+            replace(choose(in_full_size(found, picture)), frame=picture.frame, source=picture.source)
             for picture, found in paired(partial(find, request=request), pictures)
         )
 
@@ -204,6 +214,11 @@ class Predictor(nn.Module):
     def format_at(self, size: int | tuple[int, int] | None) -> InputFormat:
         """The input at a size that the caller asked for, or else at the model's own."""
         return self.input_format if size is None else self.input_format.resized(size)
+
+    def least_side(self, size: int | tuple[int, int] | None, tile: int | tuple[int, int] | None) -> int:
+        """How far a large photo may be reduced while it is decoded, which saves much time, or 0."""
+        has_tiles = self.tile if tile is None else tile
+        return 0 if has_tiles or self.needs_all_pixels else self.format_at(size).least_side
 
     @property
     def device(self) -> torch.device:

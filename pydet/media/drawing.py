@@ -109,12 +109,12 @@ def draw(
 
     plates: list[Rectangle] = []
     for mark in _worth_a_caption(marks, picture.size) if captions else ():
-        typeface = _font(fspath(font) if font else None, mark.text_size)
-        width = pen.textbbox((0, 0), mark.caption, typeface)[2] + 2 * mark.line
-        if plate := _free_plate(mark.box, (width, _PLATE_HEIGHT * mark.text_size), picture.width, plates):
+        letters = _letters(mark.caption, fspath(font) if font else None, mark.text_size)
+        size = letters.width + 2 * mark.line, _PLATE_HEIGHT * mark.text_size
+        if plate := _free_plate(mark.box, size, picture.width, plates):
             plates.append(plate)
             pen.rectangle(plate, fill=mark.colour)
-            pen.text((plate[0] + mark.line, plate[1]), mark.caption, "black", typeface)
+            pen.bitmap((int(plate[0]) + mark.line, int(plate[1])), letters, "black")
     return picture
 
 
@@ -191,6 +191,16 @@ def _worth_a_caption(marks: list[_Mark], size: tuple[int, int]) -> list[_Mark]:
         marks = [mark for mark in marks if mark.caption_area <= _area(mark.box)]
     fitting = sum(area <= room for area in accumulate(mark.caption_area for mark in marks))
     return marks[: max(fitting, _ALWAYS_CAPTIONED)]
+
+
+@lru_cache(maxsize=1024)
+def _letters(caption: str, font: str | None, size: int) -> Image.Image:
+    """A mask. Setting text takes longer than all the rest, and a video repeats its captions."""
+    typeface = _font(font, size)
+    _, _, width, height = ImageDraw.Draw(Image.new("L", (0, 0))).textbbox((0, 0), caption, typeface)
+    mask = Image.new("L", (math.ceil(width), math.ceil(height)))
+    ImageDraw.Draw(mask).text((0, 0), caption, 255, typeface)
+    return mask
 
 
 @lru_cache(maxsize=64)

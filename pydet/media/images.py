@@ -38,10 +38,11 @@ ImageSource = Image.Image | np.ndarray | Tensor | ImageFile
 
 MAX_PIXELS = 150_000_000
 FINGERPRINT_BYTES = 6
+LARGE_JPEG_PIXELS = 4_000_000
+JPEG_REDUCTIONS = 8, 4, 2
 
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 _MOST_JPEG_BYTES = 2**26
-_LARGE_JPEG_PIXELS = 4_000_000
 _BYTES_TO_DECODE_A_PIXEL = 16
 _LEAST_OF_MAX_SIDE = 0.75  # JPEGs decode at halves of their size, and the next one takes twice as long.
 _TIFF_PAGE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # the tag NewSubfileType, and two of its bits
@@ -122,17 +123,30 @@ def read_array(source: ImageSource) -> np.ndarray:
     return np.array(read_image(source)) if pixels is None else pixels
 
 
-def read_frames(source: ImageFile) -> Iterator[Frame]:
-    """`read_array` for each frame of an animation or page of a TIFF. Most files have one."""
-    if (pixels := _quickly(source)) is not None:
-        yield Frame(pixels, 0, 0.0, 0.0)
+def read_frames(source: ImageFile, least_side: int = 0) -> Iterator[tuple[Frame, int]]:
+    """`read_array` for each frame of an animation or page of a TIFF, and the factor by which it is reduced.
+
+    Args:
+        least_side: If above 0, a large JPEG is reduced while it is decoded, but no side to less than this.
+    """
+    if (pixels := _quickly(source, least_side)) is not None:
+        yield Frame(pixels, 0, 0.0, 0.0), 1
         return
     with _blaming(source), quiet_about_size(), _opened(source) as image:
-        time = 0.0
+        time, (width, height) = 0.0, image.size
+        if (factor := _reduction(width, height, least_side)) > 1:
+            image.draft(None, (width // factor, height // factor))
+            factor = width // image.width  # Other formats ignore the request.
         for number, frame in enumerate(_each_frame(image)):
             pixels, duration = np.array(_upright_rgb(frame)), frame.info.get("duration", 0) / 1000
-            yield Frame(pixels, number, time, duration)
+            yield Frame(pixels, number, time, duration), factor
             time += duration
+
+
+def _reduction(width: int, height: int, least_side: int) -> int:
+    """It divides both sides, as it does for cameras' sizes, so that no pixel changes its place."""
+    most = min(width, height) // least_side if least_side and width * height > LARGE_JPEG_PIXELS else 1
+    return next((one for one in JPEG_REDUCTIONS if one <= most and width % one == height % one == 0), 1)
 
 
 def _each_frame(image: Image.Image) -> Iterator[Image.Image]:
@@ -154,14 +168,14 @@ def _each_frame(image: Image.Image) -> Iterator[Image.Image]:
             yield image
 
 
-def _quickly(source: ImageSource) -> np.ndarray | None:
+def _quickly(source: ImageSource, least_side: int = 0) -> np.ndarray | None:
     with suppress(Exception):  # Pillow reads what it can, and says what is wrong with the rest.
         if isinstance(source, str | os.PathLike):
-            return _ordinary_jpeg(Path(source))
+            return _ordinary_jpeg(Path(source), least_side)
     return None
 
 
-def _ordinary_jpeg(path: Path) -> np.ndarray | None:
+def _ordinary_jpeg(path: Path, least_side: int) -> np.ndarray | None:
     """The pixels that Pillow gives, in two thirds of the time: they are decoded straight into the array."""
     import simplejpeg  # Here, so that scripts/check_gpu.py can do without it.
 
@@ -171,6 +185,8 @@ def _ordinary_jpeg(path: Path) -> np.ndarray | None:
     data = path.read_bytes()
     height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     _check_size(width, height)
+    if _reduction(width, height, least_side) > 1:
+        return None
     if b"Exif" in data or b"Orientation" in data:
         with quiet_about_size(), _opened(path) as image:
             if image.getexif().get(ExifTags.Base.Orientation) in _TO_UPRIGHT:
@@ -204,7 +220,7 @@ def inspect_image(source: ImageSource) -> Inspection:
         width, height = image.size
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         # At an eighth of its size a JPEG still shows any damage, in a fraction of the time.
-        is_reduced = width * height > _LARGE_JPEG_PIXELS and image.draft(None, (1, 1)) is not None
+        is_reduced = width * height > LARGE_JPEG_PIXELS and image.draft(None, (1, 1)) is not None
         pixels = _upright_rgb(image)
         full_size = (height, width) if orientation in SIDEWAYS else (width, height)
         size = full_size if is_reduced else pixels.size

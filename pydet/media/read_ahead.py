@@ -1,16 +1,11 @@
 """Decodes the next pictures while a network works on this one."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import TypeVar
 
 import torch
-
-from pydet.media.images import read_image
-from pydet.structures import Sample
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -76,13 +71,3 @@ def paired(
 
     for result in function(noted()):
         yield waiting.popleft(), result
-
-
-def decoded_ahead(samples: Iterable[Sample], threads: int, batch: int) -> Iterator[Sample]:
-    """The samples in order, with PIL images for their files."""
-    return mapped_ahead(_decoded, samples, threads, batch)
-
-
-def _decoded(sample: Sample) -> Sample:
-    is_file = isinstance(sample.image, str | os.PathLike)
-    return replace(sample, image=read_image(sample.image)) if is_file else sample

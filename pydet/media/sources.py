@@ -28,12 +28,18 @@ class Picture:
         image: Any image. From `read_pictures` on, it is upright RGB: uint8 [3,H,W].
         source, frame: Its file, and its place among several frames. They come back in its result.
         boxes: What the caller gave with it: proposals, or objects to put landmarks on.
+        reduction: The factor by which the decoder has made its sides shorter.
     """
 
     image: Any
     source: Path | None = None
     frame: Frame | None = None
     boxes: Any = None
+    reduction: int = 1
+
+    def in_full(self) -> Tensor:
+        """The pixels of a file that has been read, without the reduction."""
+        return self.image if self.reduction == 1 or self.source is None else read_pixels(self.source)
 
 
 Source = ImageSource | Iterable[ImageSource | Picture]
@@ -47,18 +53,21 @@ def read_pictures(
     threads: int = 0,
     batch: int = 1,
     on_error: Callable[[InputError], None] | None = None,
+    least_side: int = 0,
 ) -> Iterator[Picture]:
     """Yields the pictures lazily. Files are decoded ahead, on `threads` threads.
 
     Args:
         on_error: Hears of each source that cannot be read, which is then passed over. By default it raises.
+        least_side: As for `read_frames`.
     """
     entries = (entry for given in each_source(source) for entry in _unpacked(given, recursive))  # type: ignore[arg-type]
     for kind, alike in groupby(entries, key=_kind):
         if kind == "video":
             outcomes: Iterator[_Outcomes] = (_frames(video, every) for video in alike)
         else:
-            outcomes = mapped_ahead(partial(_read, every), alike, threads if kind == "file" else 0, batch)
+            read = partial(_read, every, least_side)
+            outcomes = mapped_ahead(read, alike, threads if kind == "file" else 0, batch)
         for outcome in chain.from_iterable(outcomes):
             if isinstance(outcome, Picture):
                 yield outcome
@@ -105,29 +114,30 @@ def _unpacked(given: Any, recursive: bool) -> Iterable[Any]:
 def _kind(entry: Any) -> str:
     if isinstance(entry, Video) or is_video(entry):
         return "video"
-    return "file" if isinstance(entry, str | os.PathLike) else "memory"
+    image = entry.image if isinstance(entry, Picture) else entry
+    return "file" if isinstance(image, str | os.PathLike) else "memory"
 
 
-def _read(every: int, entry: ImageSource | Picture) -> _Outcomes:
+def _read(every: int, least_side: int, entry: ImageSource | Picture) -> _Outcomes:
     """A file with one frame is decoded at once. Of a longer one, all but two frames wait until their turn."""
     picture = entry if isinstance(entry, Picture) else Picture(entry)
-    source = Path(picture.image) if isinstance(picture.image, str | os.PathLike) else picture.source
-    if isinstance(entry, ImageFile):
-        outcomes = _frames_of_picture(entry, source)
-        start = list(islice(outcomes, 2))
+    if isinstance(picture.image, ImageFile):
+        outcomes = _frames_of_picture(picture, least_side)
+        start = list(islice(outcomes, 1 if picture is entry else 2))
         if len(start) == 1 and isinstance(start[0], Picture):
             return [replace(start[0], frame=None)]
-        return _thinned(chain(start, outcomes), every)
+        return start if picture is entry else _thinned(chain(start, outcomes), every)
     try:
-        return [replace(picture, image=read_pixels(picture.image), source=source)]
+        return [replace(picture, image=read_pixels(picture.image))]
     except InputError as error:
         return [error]
 
 
-def _frames_of_picture(file: ImageFile, source: Path | None) -> Iterator[Picture | InputError]:
+def _frames_of_picture(picture: Picture, least_side: int) -> Iterator[Picture | InputError]:
+    source = Path(picture.image) if isinstance(picture.image, str | os.PathLike) else picture.source
     try:
-        for frame in read_frames(file):
-            yield Picture(read_pixels(frame.image), source, frame)
+        for frame, reduction in read_frames(picture.image, least_side):
+            yield Picture(read_pixels(frame.image), source, frame, picture.boxes, reduction)
     except InputError as error:
         yield error
 

@@ -84,6 +84,11 @@ class InputFormat:
             )
         return replace(self, size=(height, width))
 
+    @property
+    def least_side(self) -> int:
+        """A large photo may be reduced to this before it is fitted. 0 if the format must see it all."""
+        return max(self.size) if self.resizes_bytes or self.antialias else 0
+
     def fit(self, pixels: Tensor) -> tuple[Tensor, Placement]:
         """Turns RGB bytes [3,H,W] into float32 [C,H,W] in 0 to 1 on the same device."""
         pixels, placement = self.prepare(pixels)

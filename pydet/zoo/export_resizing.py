@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnxscript import GraphBuilder, ir
 
+from pydet.media.images import JPEG_REDUCTIONS, LARGE_JPEG_PIXELS
 from pydet.transforms.resizing import LETTERBOX_GREY, LUMA_IN_65536, InputFormat, ShortSideFormat
 
 _TYPES = onnx.TensorProto
@@ -37,7 +38,10 @@ def _fit(op: Any, image: ir.Value, input_format: InputFormat) -> tuple[ir.Value,
     original_size = op.Cast(op.Shape(image, end=2), to=_TYPES.DOUBLE)
     size, corner, canvas = _place(op, original_size, input_format)
 
-    pixels = op.Cast(op.Unsqueeze(op.Transpose(image, perm=[2, 0, 1]), [0]), to=_TYPES.FLOAT)
+    pixels = op.Cast(image, to=_TYPES.FLOAT)
+    if input_format.least_side and not input_format.antialias:  # With antialias it makes no difference.
+        pixels = _reduced(op, pixels, input_format.least_side)
+    pixels = op.Unsqueeze(op.Transpose(pixels, perm=[2, 0, 1]), [0])
     if input_format.channels == 1:
         pixels = op.Round(op.Conv(pixels, _constant(op, _LUMA)))
     smooth = int(input_format.antialias)
@@ -53,6 +57,18 @@ def _fit(op: Any, image: ir.Value, input_format: InputFormat) -> tuple[ir.Value,
         pixels = op.Pad(pixels, op.Cast(margins, to=_TYPES.INT64), LETTERBOX_GREY, [2, 3])
     fields = op.Cast(op.Concat(original_size, size, corner, axis=0), to=_TYPES.FLOAT)
     return pixels, op.Gather(op.Reshape(fields, [3, 2]), [1, 0], axis=1)
+
+
+def _reduced(op: Any, pixels: ir.Value, least_side: int) -> ir.Value:
+    """The means of blocks of [H,W,3], as `read_frames` gets them from a large JPEG."""
+    sides, factors = op.Shape(pixels, end=2), _constant(op, np.array(JPEG_REDUCTIONS)[:, None])
+    fits = op.And(op.Equal(op.Mod(sides, factors), 0), op.GreaterOrEqual(op.Div(sides, factors), least_side))
+    fits = op.And(fits, op.Greater(op.ReduceProd(sides), LARGE_JPEG_PIXELS))
+    factor = op.ReduceMax(op.ReduceMin(op.Where(fits, factors, 1), [1]), [0], keepdims=0)
+    rows, columns = (op.Gather(op.Div(sides, factor), [axis]) for axis in (0, 1))
+    blocks = op.Concat(rows, factor, columns, factor, _constant(op, np.array([3])), axis=0)
+    by_rows = op.ReduceMean(op.Reshape(pixels, blocks), [1], keepdims=0)
+    return op.Round(op.ReduceMean(by_rows, [2], keepdims=0))
 
 
 def _place(op: Any, original_size: ir.Value, input_format: InputFormat) -> tuple[ir.Value, ...]:

@@ -131,6 +131,8 @@ class _Detections(_OnnxModel):
 class _Standalone(_Detections):
     """A file that takes one picture as bytes, and fits it to its network by itself."""
 
+    needs_all_pixels = True
+
     def detect(self, images: Tensor, *, conf: float, iou: float, max_det: int) -> list[Detections]:
         return self.predict(images.clamp(0, 1), conf=conf, iou=iou, max_det=max_det)
 

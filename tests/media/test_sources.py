@@ -82,3 +82,17 @@ def test_a_file_in_memory_gives_the_pixels_of_that_file_on_disk(tmp_path, form):
 def test_what_is_no_picture_file_is_explained(given, message):
     with pytest.raises(InputError, match=message):
         list(read_pictures(given))
+
+
+def test_files_are_decoded_ahead_in_order_and_not_all_at_once(tmp_path):
+    drawn = []
+
+    def pictures():
+        for width in range(1, 9):
+            Image.new("RGB", (width, 1)).save(path := tmp_path / f"{width}.png")
+            drawn.append(width)
+            yield Picture(path)
+
+    stream = read_pictures(pictures(), threads=2)
+    assert (next(stream).image.shape[2], drawn) == (1, [1, 2, 3])
+    assert [picture.image.shape[2] for picture in stream] == list(range(2, 9))

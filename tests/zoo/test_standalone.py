@@ -14,6 +14,7 @@ from tiny_detectors import assert_same_detections, shapes, stored, tiny
 
 import pydet
 from pydet.cli import main
+from pydet.media.sources import read_pictures
 from pydet.transforms.resizing import InputFormat, ShortSideFormat
 from pydet.zoo.export_resizing import with_resizing
 
@@ -46,6 +47,18 @@ def test_the_file_fits_a_picture_as_predict_does(input_format):
         np.testing.assert_allclose(pixels[0], wanted, atol=1.01 / 255 if input_format.resizes_bytes else 1e-4)
         differences.append(np.abs(pixels[0] - wanted.numpy()).mean())
     assert np.mean(differences) < 0.03 / 255
+
+
+@pytest.mark.parametrize("size", [(2400, 2000), (2404, 2000), (2402, 2000), (2401, 2000), (2000, 2000)])
+def test_the_file_reduces_a_large_photo_as_the_decoder_does(tmp_path, size):
+    input_format, file = InputFormat((200, 240)), tmp_path / "photo.jpg"
+    noise = np.random.default_rng(0).integers(256, size=size[::-1], dtype=np.uint8)
+    Image.fromarray(noise).save(file)
+    graph = with_resizing(onnx.parser.parse_model(PASS_THROUGH), input_format)
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    pixels, _ = session.run(None, {"image": np.array(Image.open(file).convert("RGB"))})
+    (picture,) = read_pictures(file, least_side=input_format.least_side)
+    assert np.abs(pixels[0] - input_format.fit(picture.image)[0].numpy()).mean() < 1 / 255
 
 
 @pytest.mark.slow

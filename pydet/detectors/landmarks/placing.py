@@ -69,6 +69,7 @@ class LandmarkPlacer(Predictor):
     """A subclass has `points`, and a `forward` that gives Pc's logit and each point's x and y for cutouts."""
 
     uses_keypoints = True
+    needs_all_pixels = True
     finds_boxes = False
 
     @property

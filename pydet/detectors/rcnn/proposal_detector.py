@@ -22,7 +22,7 @@ from pydet.inference.given_boxes import as_boxes, with_boxes
 from pydet.inference.limits import NO_LIMIT, is_crowded, warn_of_few_proposals
 from pydet.inference.pipeline import Request, in_batches, mapped_back
 from pydet.inference.predictor import StreamOptions
-from pydet.media.images import ImageSource, read_image
+from pydet.media.images import ImageSource
 from pydet.media.sources import Picture, Source
 from pydet.structures import Detections, Sample
 from pydet.structures.boxes import has_area
@@ -88,6 +88,7 @@ class ProposalDetector(Detector, ABC):
     """A subclass implements `detect_in`, and trains on `ProposalExamples(self.search, augmentation)`."""
 
     works_outside_networks = True
+    needs_all_pixels = True
 
     def __init__(self, classes: Sequence[str], input_format: InputFormat, search: ProposalSearch) -> None:
         super().__init__(classes, input_format)
@@ -160,7 +161,7 @@ class ProposalDetector(Detector, ABC):
         """Uses the cache, since training scores the same pictures again and again."""
         if limits.get("tile") is not None:
             return super().predict_samples(samples, **limits)
-        images = [read_image(sample.image) for sample in samples]
+        images = [sample.image for sample in samples]
         proposals = [
             self.search(image, cached=True) if sample.proposals is None else sample.proposals
             for image, sample in zip(images, samples, strict=True)

@@ -25,11 +25,10 @@ from pydet.errors import InputError
 from pydet.inference.limits import check_limits
 from pydet.inference.predictor import Predictor
 from pydet.media.likeness import count_alike
-from pydet.media.read_ahead import decoded_ahead, decoders_for
 from pydet.structures import Sample
 from pydet.structures.classes import match_classes
 
-_PICTURES_IN_A_GROUP = 16
+_PICTURES_IN_A_GROUP = 64
 _PIXELS_IN_A_GROUP = 16_000_000
 
 
@@ -131,9 +130,7 @@ def evaluate_as_given(
 
     # Each process takes one stretch, so the rows come in the dataset's order, which breaks ties of scores.
     share = np.array_split(np.arange(len(dataset)), processes.count())[processes.rank()].tolist()
-    stream: Iterator[Sample] = (repeatable(dataset, image) for image in share)
-    if decoders := decoders_for(model.device):
-        stream = decoded_ahead(stream, decoders, batch)
+    stream = (repeatable(dataset, image) for image in share)
     outcomes, done = [], 0
     for samples in _in_groups(stream, batch):
         images = share[done : done + len(samples)]
@@ -175,8 +172,8 @@ def _in_groups(samples: Iterator[Sample], batch: int) -> Iterator[list[Sample]]:
 
 
 def _pixels(sample: Sample) -> int:
-    """Roughly. A file of unknown size counts as none, since it is not decoded yet."""
-    return math.prod(sample.size or getattr(sample.image, "shape", None) or getattr(sample.image, "size", ()))
+    """Roughly. A file counts as none, since the model decodes it only when its turn comes."""
+    return math.prod(getattr(sample.image, "shape", None) or getattr(sample.image, "size", ()))
 
 
 def _outcome(

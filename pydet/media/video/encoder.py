@@ -108,8 +108,9 @@ class Encoder:
             self._open_files = stack.pop_all()
 
     def add(self, pixels: np.ndarray, time: float, duration: float) -> None:
+        """`pixels` is [H,W,4], of which the last channel is not used."""
         picture = self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(pixels, "rgb24"),
+            av.VideoFrame.from_numpy_buffer(pixels, "rgba"),
             format="yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,

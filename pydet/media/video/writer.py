@@ -56,4 +56,8 @@ class VideoWriter:
 
 def _even(picture: Image.Image) -> np.ndarray:
     """Repeats the last row or column of an odd side, since 2 x 2 pixels share one colour sample."""
-    return np.pad(np.asarray(picture), ((0, picture.height % 2), (0, picture.width % 2), (0, 0)), "edge")
+    width, height = picture.size
+    # Pillow keeps four bytes a pixel, and FFmpeg converts those faster too.
+    pixels = np.frombuffer(picture.tobytes("raw", "RGBX"), np.uint8).reshape(height, width, 4)
+    margins = (0, height % 2), (0, width % 2), (0, 0)
+    return np.pad(pixels, margins, "edge") if height % 2 or width % 2 else pixels

@@ -127,13 +127,13 @@ def test_agnostic_nms_drops_the_second_class_of_a_box(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("side", "batch", "groups"), [(64, 1, [16, 4]), (64, 6, [18, 2]), (2500, 1, [1] * 20)]
+    ("side", "batch", "groups"), [(64, 1, [64, 6]), (64, 6, [66, 4]), (2500, 1, [1] * 70)]
 )
 def test_small_pictures_reach_the_model_in_groups_and_large_ones_alone(side, batch, groups):
     model, seen, done = Replay(["a"], {}), [], []
     model.predict_samples = lambda samples, **_: seen.append(len(samples)) or [found()] * len(samples)
     sample = Sample(np.broadcast_to(np.uint8(0), (side, side, 3)), [[0, 0, 9, 9]], [0])
-    pydet.evaluate(model, Dataset([sample] * 20, ("a",), checked=True), batch=batch, progress=done.append)
+    pydet.evaluate(model, Dataset([sample] * 70, ("a",), checked=True), batch=batch, progress=done.append)
     assert (seen, done[-1]) == (groups, 1)
 
 

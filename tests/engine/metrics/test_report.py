@@ -43,11 +43,7 @@ class Page(HTMLParser):
 
 
 @pytest.fixture
-def report(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "pydet.engine.metrics.evaluation.decoded_ahead", lambda given, *_: given
-    )  # Paths are keys.
-
+def report(tmp_path):
     def make(*pictures, classes=("cat", "dog"), model_classes=None, stem="picture"):
         """Each picture is the fields of a Sample and the rows of its detections."""
         samples, stored = [], {}

@@ -16,7 +16,6 @@ from pydet.data.training_set import TrainingSet
 from pydet.engine.training import batches as batching
 from pydet.engine.training.batches import Batches
 from pydet.media.images import read_image
-from pydet.media.read_ahead import decoded_ahead
 from pydet.structures import Sample
 
 Usage = namedtuple("Usage", "free")
@@ -99,17 +98,3 @@ def test_a_large_jpeg_is_decoded_small_and_its_boxes_follow(orientation, tmp_pat
         seen = sample.image.convert("L").point(lambda value: value > 127).getbbox()
         assert 150 <= max(sample.image.size) <= 200
         assert sample.boxes[0].tolist() == pytest.approx(seen, abs=1)
-
-
-def test_pictures_are_decoded_ahead_in_order_and_not_all_at_once(tmp_path):
-    drawn = []
-
-    def samples():
-        for width in range(1, 9):
-            Image.new("RGB", (width, 1)).save(path := tmp_path / f"{width}.png")
-            drawn.append(width)
-            yield Sample.of(path, {"boxes": [], "labels": []})
-
-    stream = decoded_ahead(samples(), threads=2, batch=1)
-    assert (next(stream).image.size, drawn) == ((1, 1), [1, 2, 3])
-    assert [sample.image.width for sample in stream] == list(range(2, 9))

@@ -6,8 +6,6 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pydet.detectors.class_layers import ClassRows
 from pydet.detectors.stages import GradientStage, Stage
 from pydet.detectors.yolo.darknet.architecture import Architecture, build_architecture, read_architecture
@@ -18,6 +16,7 @@ from pydet.detectors.yolo.decoding import Head
 from pydet.detectors.yolo.grid_detector import GridDetector
 from pydet.errors import InputError
 from pydet.nn import ConvBlock
+from pydet.nn.modes import without_weights
 from pydet.text import read_class_names
 from pydet.transforms.augmentation import Augmentation
 from pydet.transforms.resizing import InputFormat
@@ -65,7 +64,7 @@ class DarknetYOLO(GridDetector):
         return {f"network.layers.{index - 1}": head.class_rows for index, head in self._heads.items()}
 
     def config_for(self, classes: Sequence[str]) -> dict[str, Any]:
-        with torch.device("meta"):
+        with without_weights():
             sections = sections_with_classes(_stored_architecture(self._cfg), len(classes))
         return self.config() | {"cfg": cfg_lines(sections)}
 
@@ -77,7 +76,7 @@ def _stored_architecture(lines: Sequence[str]) -> Architecture:
 def load_darknet(cfg: Path, weights: Path | None = None, names: Path | None = None) -> DarknetYOLO:
     """Reads a model in evaluation mode. Files that are not given are looked for beside the cfg."""
     # Nothing is allocated until the weights' length has confirmed the sizes in the cfg.
-    with torch.device("meta"):
+    with without_weights():
         architecture = read_architecture(cfg)
 
     weights = weights or _beside(cfg, ".weights")
