@@ -40,7 +40,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from pydet.zoo.checkpoints import save as save
     from pydet.zoo.export import export as export
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PATHS = [
     *DETECTORS.values(),

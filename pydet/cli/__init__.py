@@ -1,7 +1,5 @@
 """The `pydet` command. Each command imports what it needs as it runs, so that --help is instant."""
 
-import atexit
-import gc
 import io
 import sys
 import warnings
@@ -14,14 +12,12 @@ from pydet.errors import InputError, MissingExtraError, detectors_extra
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and gives its exit status. A user's mistake is one line, never a traceback."""
-    if arguments is None:
-        arguments = sys.argv[1:]
-        atexit.register(gc.freeze)  # A last search of torch's objects for garbage takes half a second.
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show every name.
     try:
         with stopping_like_ctrl_c():
-            return _run(list(arguments))
+            return _run(arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
 

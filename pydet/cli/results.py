@@ -75,7 +75,7 @@ class Results:
                 assert frame is not None
                 with uninterrupted():
                     if drawing is not None:
-                        writer.write(draw(frame.image, found), frame)
+                        writer.write(frame.image, frame, found)
                     self._keep(frame.image, frame.image, found, _numbered(stem, frame))
                 if self.as_json:
                     _print_json("video", found)

@@ -11,7 +11,6 @@ from rich.table import Table
 
 from pydet.engine.metrics.comparison import Comparison, Difference
 from pydet.engine.metrics.figures import FIGURES
-from pydet.engine.metrics.intervals import Estimate
 from pydet.engine.metrics.scores import Scores
 from pydet.errors import printable
 
@@ -38,7 +37,7 @@ def progress_bar() -> Iterator[Callable[[float], None]]:
 
 def headline(scores: Scores) -> str:
     titles = {"ap50": "AP50", "ap": "AP50:95"} if scores.by_class else {}
-    precisions = [f"{title} {_with_interval(scores.estimate(name))}" for name, title in titles.items()]
+    precisions = [f"{title} {scores.estimate(name)}" for name, title in titles.items()]
     return ", ".join([*precisions, *(f"{name} {scores[name]:.3f}" for name in scores if name not in FIGURES)])
 
 
@@ -46,14 +45,14 @@ def print_scores(scores: Scores) -> None:
     def class_cells(class_name: str | None) -> list[str]:
         ap, ap50 = (scores.estimate(name, class_name) for name in ("ap", "ap50"))
         objects = sum(scores.objects.values()) if class_name is None else scores.objects[class_name]
-        return [str(ap.images), str(objects), _with_interval(ap), _with_interval(ap50)]
+        return [str(ap.images), str(objects), str(ap), str(ap50)]
 
     _print_pictures(scores, "the model")
     if scores.by_class:
         rows = [[name, *class_cells(name)] for name in scores.by_class]
         _print_table(["Class", "Pictures", "Objects", "AP50:95", "AP50"], rows, class_cells(None))
         others = {title: scores.estimate(name) for name, title in _OTHER_APS.items() if name in scores}
-        rows = [[title, str(one.images), _with_interval(one)] for title, one in others.items()]
+        rows = [[title, str(one.images), str(one)] for title, one in others.items()]
         _print_table(["Metric", "Pictures", "All classes"], rows)
         print("In brackets is the 95% interval. A row counts only pictures with its objects.")
         for title, labels in _RECALLS.items():
@@ -105,7 +104,3 @@ def _print_table(titles: Sequence[str], rows: Sequence[Sequence[str]], means: Se
     for row in rows:
         table.add_row(*map(printable, row))
     Console(markup=False, emoji=False, highlight=False).print("", table, "")
-
-
-def _with_interval(figure: Estimate) -> str:
-    return "{:.3f} ({:.3f}-{:.3f})".format(figure.value, *figure.interval)

@@ -95,8 +95,20 @@ def draw(
         marks = _of_labels(image, classes)
     else:
         raise TypeError("draw needs either a picture and its detections, or a Sample")
-    marks = marks if captions else [mark._replace(caption="") for mark in marks]
     picture = read_image(image.image if isinstance(image, Sample) else image)
+    _paint(picture, marks, captions, font)
+    return picture
+
+
+def draw_on(picture: Image.Image, found: Detections) -> None:
+    """`draw` without the copy."""
+    _paint(picture, _of_detections(found), True, None)
+
+
+def _paint(
+    picture: Image.Image, marks: list[_Mark], captions: bool, font: str | PathLike[str] | None
+) -> None:
+    marks = marks if captions else [mark._replace(caption="") for mark in marks]
     pen, marks = ImageDraw.Draw(picture), _fitted(marks, picture.size)
 
     # Worst first, so that the best are on top.
@@ -115,7 +127,6 @@ def draw(
             plates.append(plate)
             pen.rectangle(plate, fill=mark.colour)
             pen.bitmap((int(plate[0]) + mark.line, int(plate[1])), letters, "black")
-    return picture
 
 
 def draw_sheet(

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 from video_files import number_of, numbered_frames, read_with_opencv, write_video
 
+from pydet.media.images import read_array
 from pydet.media.video import Video
 from pydet.media.video.writer import VideoWriter
 
@@ -17,7 +18,7 @@ def copy(source, every=1, change=lambda frame: frame.image):
     path.touch()
     with Video(source) as video, VideoWriter(path, video) as writer:
         for frame in video.frames(every):
-            writer.write(change(frame), frame)
+            writer.write(read_array(change(frame)), frame)
     return path
 
 

@@ -29,6 +29,9 @@ class Estimate(NamedTuple):
     interval: tuple[float, float]
     images: int
 
+    def __str__(self) -> str:
+        return "{:.3f} ({:.3f}-{:.3f})".format(self.value, *self.interval)
+
 
 def estimate(value: float, deviations: np.ndarray, images: int, lowest: float) -> Estimate:
     """Student's interval from the bootstrap's standard error, for a figure from `lowest` to 1.

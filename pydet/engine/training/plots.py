@@ -37,7 +37,7 @@ def plot_precision(scores: Scores, path: Path) -> None:
     with chart(path) as (axes,):
         for name in names:
             axes.plot(*scores.curves[name])
-        add_legend(axes, [f"{name} {scores.by_class[name]['ap50']:.2f}" for name in names])
+        add_legend(axes, [f"{name} {scores.estimate('ap50', name)}" for name in names])
         axes.set(xlabel="Recall", ylabel="Precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
 
 
