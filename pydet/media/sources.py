@@ -135,6 +135,8 @@ def _read(every: int, least_side: int, entry: ImageSource | Picture) -> _Outcome
 
 def _frames_of_picture(picture: Picture, least_side: int) -> Iterator[Picture | InputError]:
     source = Path(picture.image) if isinstance(picture.image, str | os.PathLike) else picture.source
+    if source and not source.is_file():  # A pipe could not be read again in full.
+        least_side = 0
     try:
         for frame, reduction in read_frames(picture.image, least_side):
             yield Picture(read_pixels(frame.image), source, frame, picture.boxes, reduction)

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import threading
 
 import numpy as np
 import pytest
@@ -40,6 +42,15 @@ def test_how_far_a_photo_is_reduced(tmp_path, name, size, least_side, factor):
     (picture,) = read_pictures(photo(tmp_path / name, size), least_side=least_side)
     assert (picture.reduction, picture.image.shape) == (factor, (3, size[1] // factor, size[0] // factor))
     assert picture.in_full().shape == (3, size[1], size[0])
+
+
+def test_a_pipe_is_read_once_and_in_full(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.jpg")
+    threading.Thread(
+        target=pipe.write_bytes, args=[photo(tmp_path / "a.jpg").read_bytes()], daemon=True
+    ).start()
+    (picture,) = read_pictures(pipe, least_side=32)
+    assert picture.image.shape == (3, 1920, 2560)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
