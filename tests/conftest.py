@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import warnings
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with Ctrl-C ignored.
     emulator = config.getoption("emulator")
     if config.getoption("device") == "cuda":
         if emulator:
@@ -87,6 +89,12 @@ def temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYDET_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_pictures_remembered(temporary_cache):
+    """Many tests write the same pictures, and some of them change the limits or the decoder."""
+    Path(os.environ["PYDET_CACHE"], "inspections").unlink(missing_ok=True)
 
 
 @pytest.fixture(autouse=True)
