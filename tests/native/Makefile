@@ -13,6 +13,8 @@ TORCH := $(shell python -c "import importlib.util as u; print(*u.find_spec('torc
 FLAGS := -std=c++17 -g1 -ffp-contract=off -pthread -Wall -Wextra -Werror -MMD -MP \
   -I$(ROOT)/csrc -isystem "$(TORCH)/include"
 SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+# With UBSan, GCC takes minutes over these kernels. The x86 builds of the same source have it.
+$(OUT)/arm/%: SANITIZE := -fsanitize=address
 
 DRIVER := $(patsubst %.cpp,%.o,$(wildcard *.cpp))
 KERNELS := $(patsubst $(ROOT)/%.cpp,%.o,$(wildcard $(ROOT)/csrc/cpu/*.cpp))
