@@ -37,7 +37,7 @@ def with_and_without(job: timing.Call, name: str) -> tuple[timing.Call, timing.C
 
 def jobs(model_file: Path, folder: Path) -> Iterator[tuple[str, str, tuple[timing.Call, ...]]]:
     model = pydet.load(model_file).optimize()
-    for count, size in (5, (4000, 3000)), (50, (640, 480)):
+    for count, size in (5, (3999, 2999)), (50, (640, 480)):  # With odd sides, a photo is decoded in full.
         (photos := folder / str(count)).mkdir()
         data = write_photographs(photos, count, size)
         job = partial(model.predict, photos)
