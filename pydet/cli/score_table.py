@@ -10,19 +10,18 @@ from rich.progress import Progress
 from rich.table import Table
 
 from pydet.engine.metrics.comparison import Comparison, Difference
-from pydet.engine.metrics.figures import FIGURES
+from pydet.engine.metrics.figures import FIGURES, OBJECT_SIZES
 from pydet.engine.metrics.scores import Scores
 from pydet.errors import printable
 
-_SIZES = ("small", "medium", "large")
 _OTHER_APS = {
     "ap75": "AP75",
-    **{f"ap_{size}": f"AP by size: {size}" for size in _SIZES},
+    **{f"ap_{size}": f"AP by size: {size}" for size in OBJECT_SIZES},
     "voc_ap": "VOC",
     "voc_ap11": "VOC07",
 }
 _RECALLS = {
-    "AR by size": {f"ar_{size}": size for size in _SIZES},
+    "AR by size": {f"ar_{size}": size for size in OBJECT_SIZES},
     "AR by detections": {f"ar{count}": f"up to {count}" for count in (1, 10, 100)},
 }
 

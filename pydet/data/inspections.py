@@ -2,11 +2,10 @@
 
 import os
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from pydet import __version__
 from pydet.errors import InputError, detectors_extra
@@ -18,8 +17,6 @@ with detectors_extra():
     import PIL
     from PIL import ImageFile
     from xxhash import xxh3_64_intdigest, xxh3_128_digest
-
-Result = TypeVar("Result")
 
 _MOST_THREADS = 8
 _MOST_PICTURES = 500_000
@@ -50,7 +47,11 @@ def inspect_files(files: Sequence[Path]) -> list[Inspection | str]:
         return seen
 
     with quiet_about_size():
-        outcomes = _on_threads(inspect, files)
+        try:
+            with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+                outcomes = list(pool.map(inspect, files))
+        except (MemoryError, RuntimeError):  # There may be room for one picture, though not for threads.
+            outcomes = list(map(inspect, files))
     if len(records) > known:
         _save(records, store)
     return outcomes
@@ -62,14 +63,6 @@ def _digest(file: Path, seed: int) -> bytes:
         if 0 < file.stat().st_size < _MOST_FILE_BYTES:
             return xxh3_128_digest(file.read_bytes(), seed)
     return b""
-
-
-def _on_threads(function: Callable[[Path], Result], files: Sequence[Path]) -> list[Result]:
-    try:
-        with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-            return list(pool.map(function, files))
-    except (MemoryError, RuntimeError):  # There may be room for one picture, though not for threads.
-        return list(map(function, files))
 
 
 def _save(records: Mapping[bytes, bytes], store: Path) -> None:

@@ -126,7 +126,7 @@ def _read(every: int, least_side: int, entry: ImageSource | Picture) -> _Outcome
         start = list(islice(outcomes, 1 if picture is entry else 2))
         if len(start) == 1 and isinstance(start[0], Picture):
             return [replace(start[0], frame=None)]
-        return start if picture is entry else _thinned(chain(start, outcomes), every)
+        return _thinned(chain(start, outcomes), every)
     try:
         return [replace(picture, image=read_pixels(picture.image))]
     except InputError as error:

@@ -14,10 +14,10 @@ COCO_FIGURES = (
 """In the order in which pycocotools prints them."""
 FIGURES = (*COCO_FIGURES, "voc_ap", "voc_ap11")
 
-_SIZES = "small", "medium", "large"
+OBJECT_SIZES = "small", "medium", "large"
 AVERAGE_PRECISIONS = {
     **dict.fromkeys(["ap", "ap50", "ap75"], "all"),
-    **{f"ap_{size}": size for size in _SIZES},
+    **{f"ap_{size}": size for size in OBJECT_SIZES},
     **dict.fromkeys(["voc_ap", "voc_ap11"], "voc"),
 }
 """Each with the name of the verdicts that it comes from."""
@@ -31,7 +31,7 @@ def class_figures(verdicts: Mapping[str, Verdicts], images: int) -> tuple[dict[s
     curves = envelopes(verdicts, np.ones((images, 1)))
     figures = {name: float(values[0]) for name, values in average_precisions(curves).items()}
     figures |= {f"ar{limit}": _average_recall(verdicts["all"], limit) for limit in (1, 10, MOST_DETECTIONS)}
-    figures |= {f"ar_{size}": _average_recall(verdicts[size]) for size in _SIZES if size in curves}
+    figures |= {f"ar_{size}": _average_recall(verdicts[size]) for size in OBJECT_SIZES if size in curves}
     return {name: figures[name] for name in FIGURES if name in figures}, curves["all"].curve(_COCO_RECALLS)
 
 
@@ -48,7 +48,7 @@ def average_precisions(curves: Mapping[str, Envelope]) -> dict[str, np.ndarray]:
         "ap": by_iou["all"].mean(axis=0),
         "ap50": by_iou["all"][0],
         "ap75": by_iou["all"][IOUS.index(0.75)],
-        **{f"ap_{size}": by_iou[size].mean(axis=0) for size in _SIZES if size in curves},
+        **{f"ap_{size}": by_iou[size].mean(axis=0) for size in OBJECT_SIZES if size in curves},
         "voc_ap": curves["voc"].area()[0],
         "voc_ap11": curves["voc"].mean_at(_VOC_RECALLS)[0],
     }
