@@ -57,8 +57,8 @@ class Sahi(Detector):
         logging.getLogger("sahi").setLevel(logging.ERROR)  # It says for each picture how it merges.
         model, tile = _for_sahi(self.inner, options["conf"]), options["tile"]
         results = (
-            get_sliced_prediction(_plain(image), model, tile, tile, verbose=0, **self.settings)
-            for image in images
+            get_sliced_prediction(str(picture.image), model, tile, tile, verbose=0, **self.settings)
+            for picture in images
         )
         return [self._detections(result.object_prediction_list) for result in results]
 
@@ -66,10 +66,6 @@ class Sahi(Detector):
         boxes = torch.tensor([one.bbox.to_xyxy() for one in objects], dtype=torch.float32).view(-1, 4)
         labels = torch.tensor([one.category.id for one in objects], dtype=torch.int64)
         return Detections(boxes, torch.tensor([one.score.value for one in objects]), labels, self.classes)
-
-
-def _plain(image: Any) -> Any:
-    return str(image) if isinstance(image, Path) else image
 
 
 def _for_sahi(detector: Detector, conf: float) -> Any:
@@ -110,10 +106,8 @@ def _around(model: Detector, method: str) -> Detector:
 
 
 def measure(model: Detector, data: Any, tile: int, budget: float) -> list[dict[str, Any]]:
-    pictures, models = (
-        [sample.image for sample in data],
-        {"Optimized": model.optimize(), "Plain": model},
-    )
+    pictures = [Picture(sample.image) for sample in data]
+    models = {"Optimized": model.optimize(), "Plain": model}
     cases = [("pydet", "Optimized"), ("pydet", "Plain")]
     if find_spec("sahi"):
         cases += [*((method, "Optimized") for method in _SAHI_SETTINGS), ("SAHI", "Plain")]
