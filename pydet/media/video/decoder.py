@@ -37,7 +37,7 @@ class Presentation:
 
         # The display matrix moves the pixel (x, y) to (a x + c y, b x + d y).
         matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5].tolist()
+        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else memoryview(matrix).cast("i")[:5]
         self._is_sideways = abs(b) > abs(a)
         across, down = (c, b) if self._is_sideways else (a, d)
         self._flipped_axes = tuple(axis for axis, sign in enumerate((down, across)) if sign < 0)
